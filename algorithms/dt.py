@@ -1,0 +1,178 @@
+"""Decision Transformer: predict actions from a history that says how much return is to come.
+
+A causal transformer reads (return-to-go, observation, action) tokens and is trained to give the
+logged action. To act well, start from a high return and subtract each reward as it arrives.
+
+Chen et al. 2021, "Decision Transformer: Reinforcement Learning via Sequence Modeling",
+arXiv 2106.01345.
+
+Deviations:
+- Short windows are padded on the right, so the causal mask hides the padding by itself.
+- One target return is scored. The paper tries that target and its half.
+- Time embeddings start at zero, and steps later than any in the data get none.
+- Discrete actions are learned by cross-entropy, and the likeliest is played.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from einops import rearrange
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import offbench
+from offbench.agent import BaseConfig, Data, Fraction, Info, Memory, Metrics, Preset, Step, Windows
+from offbench.nn import Adam, CausalTransformer, cosine_decay, linear_warmup
+
+
+@dataclass(frozen=True)
+class Config(BaseConfig):
+    target_return: float | None = None  # none takes it from the data's best episodes
+    return_scale: PositiveFloat | None = None  # divides returns; none takes the data's largest
+    context: PositiveInt = 20  # K, the steps of history
+    width: PositiveInt = 128  # size of a token
+    depth: PositiveInt = 3  # transformer blocks
+    heads: PositiveInt = 1  # attention heads
+    dropout: Fraction = 0.1  # on tokens, attention weights and residual branches
+    learning_rate: PositiveFloat = 1e-4  # AdamW's step size
+    warmup_steps: NonNegativeInt = 10_000  # the rate rises linearly over these
+    decay_learning_rate: bool = False  # along a cosine to zero; the paper keeps it constant
+    weight_decay: NonNegativeFloat = 1e-4  # AdamW's
+    max_grad_norm: PositiveFloat = 0.25  # gradients are clipped to this
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+
+
+class Model(nn.Module):
+    def __init__(self, config: Config, info: Info) -> None:
+        super().__init__()
+        width, self.longest = config.width, info.longest_episode
+        self.embed_return = nn.Linear(1, width)
+        self.embed_observation = nn.Linear(info.observation_size, width)
+        self.embed_action = (nn.Embedding if info.discrete else nn.Linear)(info.action_size, width)
+        # The extra row stays zero, and stands for every step that the data never reached.
+        self.embed_time = nn.Embedding(self.longest + 1, width, padding_idx=self.longest)
+        nn.init.zeros_(self.embed_time.weight)
+        self.norm = nn.LayerNorm(width)
+        self.transformer = CausalTransformer(width, config.depth, config.heads, config.dropout)
+        self.head = nn.Linear(width, info.action_size)
+
+    def forward(
+        self, returns: Tensor, observations: Tensor, actions: Tensor, timesteps: Tensor
+    ) -> Tensor:
+        """One output for each step, read at its observation token, before its action."""
+        kinds = [
+            self.embed_return(returns.unsqueeze(-1)),
+            self.embed_observation(observations),
+            self.embed_action(actions),
+        ]
+        time = self.embed_time(timesteps.clamp(max=self.longest))
+        tokens = rearrange(torch.stack(kinds) + time, "kind b t d -> b (t kind) d")
+        # Nothing attends to the last action.
+        return self.head(self.transformer(self.norm(tokens[:, :-1]), read=slice(1, None, 3)))
+
+
+class DecisionTransformer(offbench.Agent):
+    config: Config
+    return_scale: Tensor
+    action_types = ("continuous", "discrete")
+    presets: ClassVar = {
+        "paper": Preset(
+            Config(batch_size=64),
+            steps=100_000,
+            domains={
+                "locomotion": {"return_scale": 1000.0},
+                "halfcheetah": {"target_return": 12_000.0},
+                "hopper": {"target_return": 3600.0},
+                "walker2d": {"target_return": 5000.0},
+                "maze2d": {"target_return": 280.0, "return_scale": 1.0},
+                "antmaze": {"target_return": 1.0, "return_scale": 1.0},
+                "pen": {"target_return": 3100.0, "return_scale": 1.0},
+                "door": {"target_return": 2900.0, "return_scale": 1.0},
+                "hammer": {"target_return": 12_800.0, "return_scale": 1.0},
+                "relocate": {"target_return": 4300.0, "return_scale": 1.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=64,
+                context=4,
+                width=64,
+                depth=2,
+                dropout=0.0,
+                learning_rate=2e-3,
+                warmup_steps=200,
+                decay_learning_rate=True,
+            )
+        ),
+    }
+
+    def __init__(self, config: Config, info: Info) -> None:
+        super().__init__(config, info)
+        self.model = Model(config, info)
+        largest = max(abs(info.return_min), abs(info.return_max)) or 1.0
+        self.register_buffer("return_scale", torch.tensor(config.return_scale or largest))
+        self.warmup = linear_warmup(config.warmup_steps)
+        self.decay = cosine_decay(info.steps) if config.decay_learning_rate else torch.ones_like
+        self.optimizer = Adam(
+            self.model.parameters(),
+            config.learning_rate,
+            weight_decay=config.weight_decay,
+            max_grad_norm=config.max_grad_norm,
+            schedule=lambda step: self.warmup(step) * self.decay(step),
+        )
+
+    def sample(self, data: Data) -> Windows:
+        return data.windows(self.config.batch_size, self.config.context)
+
+    def action_loss(self, batch: Windows) -> Tensor:
+        """(â − a)², averaged over the real steps"""
+        returns = batch.returns_to_go / self.return_scale
+        output = self.model(returns, batch.observations, batch.actions, batch.timesteps)
+        if self.info.discrete:
+            logits = rearrange(output, "b t action -> b action t")
+            error = F.cross_entropy(logits, batch.actions, reduction="none")
+        else:
+            error = (torch.tanh(output) - batch.actions).square().mean(-1)
+        return (error * batch.mask).sum() / batch.mask.sum()
+
+    def update(self, batch: Windows, phase: None) -> Metrics:
+        action_loss = self.action_loss(batch)
+        self.optimizer.minimize(action_loss)
+        return {"action_loss": action_loss}
+
+    def act(self, step: Step, memory: Memory) -> Tensor:
+        if memory:
+            to_go = memory["returns"][:, -1] - step.rewards
+        else:
+            target = self.config.target_return
+            to_go = torch.full_like(
+                step.rewards, self.info.return_top if target is None else target
+            )
+        undecided = (
+            torch.zeros_like(step.timesteps)
+            if self.info.discrete
+            else to_go.new_zeros(len(to_go), self.info.action_size)
+        )
+        latest = {
+            "returns": to_go,
+            "observations": step.observations,
+            "actions": undecided,
+            "timesteps": step.timesteps,
+        }
+        for name, value in latest.items():
+            earlier = [memory[name]] if name in memory else []
+            memory[name] = torch.cat([*earlier, value.unsqueeze(1)], 1)[:, -self.config.context :]
+
+        output = self.model(**memory | {"returns": memory["returns"] / self.return_scale})[:, -1]
+        actions = output.argmax(-1) if self.info.discrete else torch.tanh(output)
+        memory["actions"][:, -1] = actions
+        return actions
+
+
+if __name__ == "__main__":
+    offbench.main(DecisionTransformer)

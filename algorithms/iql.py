@@ -1,0 +1,150 @@
+"""Implicit Q-Learning: value the best logged actions without ever querying an unlogged one.
+
+V regresses on an upper expectile of Q over the data's actions, and Q backs up from V. The policy
+is cloned from the data, with each action weighted by its exponentiated advantage.
+
+Kostrikov, Nair and Levine 2021, "Offline Reinforcement Learning with Implicit Q-Learning",
+arXiv 2110.06169.
+
+Deviations, the first three as in CORL:
+- All three losses use V from before this update; the authors step V first.
+- Observations are standardised, and weights have PyTorch's default initialisation.
+- The maze and adroit settings are CORL's.
+- Discrete actions get a categorical policy, and are one-hot for the critics.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import offbench
+from offbench.agent import Fraction, Info, Memory, Metrics, Preset, RewardConfig, Step, Transitions
+from offbench.nn import (
+    Adam,
+    Critics,
+    cosine_decay,
+    frozen_copy,
+    gaussian_log_prob,
+    mlp,
+    polyak_update,
+)
+
+
+@dataclass(frozen=True)
+class Config(RewardConfig):
+    expectile: Fraction = 0.7  # τ: 0.5 values the logged policy, near 1 its best actions
+    beta: NonNegativeFloat = 3.0  # β, the inverse temperature: 0 is plain cloning
+    max_weight: PositiveFloat = 100.0  # cap on exp(β·advantage)
+    discount: Fraction = 0.99  # γ
+    target_rate: Fraction = 0.005  # Polyak rate of the target critics
+    width: PositiveInt = 256  # units in a hidden layer
+    depth: PositiveInt = 2  # hidden layers
+    actor_dropout: Fraction = 0.0  # helps on the small human datasets
+    actor_learning_rate: PositiveFloat = 3e-4  # follows a cosine to zero
+    critic_learning_rate: PositiveFloat = 3e-4  # for Q and V
+
+
+class Actor(nn.Module):
+    """A Gaussian with a tanh on its mean and one learned spread; or logits."""
+
+    def __init__(self, config: Config, info: Info) -> None:
+        super().__init__()
+        self.discrete = info.discrete
+        sizes = info.observation_size, info.action_size, config.width, config.depth
+        self.network = mlp(*sizes, dropout=config.actor_dropout)
+        self.log_std = nn.Parameter(torch.zeros(info.action_size))
+
+    def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
+        output = self.network(observations)
+        if self.discrete:
+            return -F.cross_entropy(output, actions, reduction="none")
+        return gaussian_log_prob(actions, torch.tanh(output), self.log_std.clamp(-5, 2))
+
+    def mode(self, observations: Tensor) -> Tensor:
+        output = self.network(observations)
+        return output.argmax(-1) if self.discrete else torch.tanh(output)
+
+
+class IQL(offbench.Agent):
+    config: Config
+    action_types = ("continuous", "discrete")
+    presets: ClassVar = {
+        "paper": Preset(
+            Config(),
+            steps=1_000_000,
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "antmaze": {"expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
+                "adroit": {"expectile": 0.8, "actor_dropout": 0.1},
+                "kitchen": {"beta": 0.5, "actor_dropout": 0.1},
+            },
+        ),
+        "small": Preset(
+            Config(
+                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.01
+            ),
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "maze": {"expectile": 0.9, "beta": 10.0},
+            },
+        ),
+    }
+
+    def __init__(self, config: Config, info: Info) -> None:
+        super().__init__(config, info)
+        self.actor = Actor(config, info)
+        self.critics = Critics(info.observation_size, info.action_size, config.width, config.depth)
+        self.target_critics = frozen_copy(self.critics)
+        self.value = mlp(info.observation_size, 1, config.width, config.depth)
+        self.actor_optimizer = Adam(
+            self.actor.parameters(), config.actor_learning_rate, schedule=cosine_decay(info.steps)
+        )
+        self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
+        self.value_optimizer = Adam(self.value.parameters(), config.critic_learning_rate)
+
+    def advantage(self, batch: Transitions) -> Tensor:
+        """u = min Q̄(s, a) − V(s)"""
+        q = self.target_critics(batch.observations, batch.actions).amin(0)
+        return q - self.value(batch.observations).squeeze(-1)
+
+    def value_loss(self, advantage: Tensor) -> Tensor:
+        """|τ − 1[u < 0]|·u²"""
+        weight = (self.config.expectile - (advantage < 0).float()).abs()
+        return (weight * advantage.square()).mean()
+
+    def critic_loss(self, batch: Transitions) -> Tensor:
+        """Σᵢ (Qᵢ(s, a) − r − γ(1 − d)·V(s′))²"""
+        with torch.no_grad():
+            next_value = self.value(batch.next_observations).squeeze(-1)
+            target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
+        return (self.critics(batch.observations, batch.actions) - target).square().sum(0).mean()
+
+    def actor_loss(self, batch: Transitions, advantage: Tensor) -> Tensor:
+        """−min(exp(β·u), cap)·log π(a|s)"""
+        weight = torch.exp(self.config.beta * advantage.detach()).clamp(max=self.config.max_weight)
+        return -(weight * self.actor.log_prob(batch.observations, batch.actions)).mean()
+
+    def update(self, batch: Transitions, phase: None) -> Metrics:
+        critic_loss = self.critic_loss(batch)
+        self.critic_optimizer.minimize(critic_loss)
+
+        advantage = self.advantage(batch)
+        value_loss = self.value_loss(advantage)
+        self.value_optimizer.minimize(value_loss)
+
+        actor_loss = self.actor_loss(batch, advantage)
+        self.actor_optimizer.minimize(actor_loss)
+
+        polyak_update(self.target_critics, self.critics, self.config.target_rate)
+        return {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
+
+    def act(self, step: Step, memory: Memory) -> Tensor:
+        return self.actor.mode(step.observations)
+
+
+if __name__ == "__main__":
+    offbench.main(IQL)

@@ -1,0 +1,30 @@
+"""Offline and sequence-model reinforcement learning: one loader, one harness, one-file methods."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from offbench.agent import Agent
+    from offbench.cli import main
+    from offbench.data.sources import load_dataset
+    from offbench.errors import OffbenchError
+    from offbench.evaluation.policy import load_policy
+    from offbench.training.run import train
+
+__all__ = ["Agent", "OffbenchError", "load_dataset", "load_policy", "main", "train"]
+
+# Imported on first use, so that commands which need no torch start at once.
+_HOMES = {
+    "Agent": "offbench.agent",
+    "OffbenchError": "offbench.errors",
+    "load_dataset": "offbench.data.sources",
+    "load_policy": "offbench.evaluation.policy",
+    "main": "offbench.cli",
+    "train": "offbench.training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'offbench' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

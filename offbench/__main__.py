@@ -1,0 +1,3 @@
+from offbench.cli import run
+
+raise SystemExit(run())

@@ -1,0 +1,159 @@
+"""The contract between an algorithm file and the harness.
+
+An agent sees standardised observations, and continuous actions in [-1, 1] or discrete ones as
+integers from 0. The harness converts to and from the environment's units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Protocol
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from offbench.model import Model
+from offbench.spaces import ActionSpace, ActionType, ObservationSpace
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Metrics = dict[str, Tensor]
+Memory = dict[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseConfig:
+    """Settings that every algorithm has. The harness applies them."""
+
+    batch_size: PositiveInt = 256  # rows or windows in one update
+    standardize_observations: bool = True  # by the dataset's mean and standard deviation
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardConfig(BaseConfig):
+    """Adds a reward recipe. It changes the batches alone: scores always use raw rewards."""
+
+    # "range" multiplies by 1000 / (best - worst episode return); "standard" gives mean 0, std 1
+    reward_normalization: Literal["none", "range", "standard"] = "none"
+    reward_scale: PositiveFloat = 1.0  # applied after the normalisation
+    reward_shift: float = 0.0  # added last
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A config, and the changes to it for a domain, a D4RL task or one dataset id."""
+
+    config: BaseConfig
+    steps: int | None = None  # None trains for as long as the `core` budget allows
+    domains: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # may set "steps" too
+
+
+class Info(Model):
+    """All that an agent knows of its task. It is saved with the policy."""
+
+    observation_space: ObservationSpace
+    action_space: ActionSpace
+    domain: str  # locomotion, maze, antmaze, adroit, kitchen or unknown
+    steps: int  # updates in the whole run, for schedules
+    horizon: int  # the environment's time limit, else the longest episode
+    longest_episode: int
+    observation_mean: tuple[float, ...]
+    observation_std: tuple[float, ...]
+    reward_mean: float
+    reward_std: float
+    return_mean: float
+    return_min: float
+    return_max: float
+    return_top: float  # the mean return of the best twentieth of the episodes
+
+    @property
+    def observation_size(self) -> int:
+        return self.observation_space.size
+
+    @property
+    def action_size(self) -> int:
+        return self.action_space.size
+
+    @property
+    def discrete(self) -> bool:
+        return self.action_space.discrete
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pairs:
+    observations: Tensor  # (batch, observation)
+    actions: Tensor  # (batch, action), or (batch,) integers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transitions:
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor  # (batch,)
+    next_observations: Tensor
+    terminals: Tensor  # (batch,), 1.0 on true termination; a time limit leaves it 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windows:
+    """Consecutive steps of one episode. Where it ends early, the rest is zero and masked."""
+
+    observations: Tensor  # (batch, time, observation)
+    actions: Tensor
+    rewards: Tensor  # (batch, time)
+    returns_to_go: Tensor  # undiscounted, including the step's own reward
+    timesteps: Tensor  # steps since the episode began
+    mask: Tensor  # 1.0 on real steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """The present moment in each of a batch of episodes."""
+
+    observations: Tensor  # (episodes, observation)
+    rewards: Tensor  # what the previous action earned, after the recipe; 0 at the start
+    timesteps: Tensor
+
+
+class Data(Protocol):
+    """Uniform draws from the dataset."""
+
+    def transitions(self, batch_size: int) -> Transitions: ...
+
+    def pairs(self, batch_size: int, top_fraction: float = 1.0) -> Pairs: ...
+
+    def windows(self, batch_size: int, length: int) -> Windows: ...
+
+
+class Agent(nn.Module):
+    """Subclass this in one file, annotate `config` with its dataclass, write `update` and `act`."""
+
+    presets: ClassVar[Mapping[str, Preset]] = {}  # without any, the config's defaults are used
+    action_types: ClassVar[tuple[ActionType, ...]] = ("continuous",)
+    discrete_sibling: ClassVar[str | None] = None  # the file beside this one for discrete actions
+
+    config: BaseConfig
+
+    def __init__(self, config: BaseConfig, info: Info) -> None:
+        super().__init__()
+        self.config = config
+        self.info = info
+
+    def sample(self, data: Data) -> Any:
+        """The batch for one update."""
+        return data.transitions(self.config.batch_size)
+
+    def phase(self, step: int) -> Hashable:
+        """Which of a few kinds of update this step is (counted from 0): delayed, warm-up, ..."""
+        return None
+
+    def update(self, batch: Any, phase: Any) -> Metrics:
+        """Take one training step and return scalar tensors to log.
+
+        Keep shapes fixed, change state in place, and never read a tensor's value in Python.
+        """
+        raise NotImplementedError
+
+    def act(self, step: Step, memory: Memory) -> Tensor:
+        """Choose one action for each episode. `memory` starts empty and lasts until they end."""
+        raise NotImplementedError

@@ -1,0 +1,90 @@
+"""argparse, with mistakes worded like every other one and the nearest names offered."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from offbench.errors import OffbenchError, nearest, unknown
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(allow_abbrev=False, **keywords)
+
+    def add_commands(self) -> Commands:
+        self.set_defaults(command=lambda arguments: self.print_help())
+        return Commands(self.add_subparsers(metavar="COMMAND"))
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses leftovers here, where the flags that might have been meant are known."""
+        arguments, rest = super().parse_known_args(args, namespace)
+        if rest:
+            flag = rest[0].partition("=")[0]
+            kind = "flag" if flag.startswith("-") else "argument"
+            close = nearest(flag, self._option_string_actions)
+            raise OffbenchError(f"Unknown {kind} {flag}.{close} See `{self.prog} --help`.")
+        return arguments, rest
+
+    def error(self, message: str) -> NoReturn:
+        raise OffbenchError(f"{message}. See `{self.prog} --help`.")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            kind = f"{action.option_strings[0]} value" if action.option_strings else "command"
+            raise unknown(kind, value, action.choices)
+
+
+class Commands:
+    def __init__(self, subparsers: Any) -> None:
+        self._subparsers = subparsers
+
+    def add(self, name: str, summary: str, command: Callable[..., Any] | None = None) -> Parser:
+        parser = self._subparsers.add_parser(name, help=summary, description=summary)
+        if command:
+            parser.set_defaults(command=command)
+        return parser
+
+
+def positive(text: str) -> int:
+    if not text.replace("_", "").isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2^32 - 1")
+    return int(text)
+
+
+def add_policy_flags(parser: Parser) -> None:
+    """The flags of every command that plays a trained run."""
+    parser.add_argument("--env", metavar="GYM_ID", help="default: the run's own")
+    parser.add_argument("--algorithm", metavar="FILE.py", help="the code of someone else's policy")
+    parser.add_argument(
+        "--allow-entry-points",
+        action="store_true",
+        help="let the environment call unregistered code",
+    )
+
+
+def free_flags(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """Leading arguments, and `--name value` pairs. `--name` alone is true, `--no-name` false."""
+    leading: list[str] = []
+    values: dict[str, list[str]] = {}
+    current = leading
+    for word in words:
+        if word.startswith("--") or word == "-h":
+            name, equals, value = word.lstrip("-").partition("=")
+            current = values[name.replace("-", "_")] = [value] if equals else []
+        else:
+            current.append(word)
+    flags: dict[str, Any] = {}
+    for name, given in values.items():
+        if given:
+            flags[name] = given[0] if len(given) == 1 else given
+        else:
+            flags[name.removeprefix("no_")] = not name.startswith("no_")
+    return leading, flags

@@ -1,0 +1,112 @@
+"""`offbench train` and `offbench evaluate`."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+from typing import TYPE_CHECKING, Any
+
+from offbench.cli import parsing
+from offbench.errors import OffbenchError, nearest
+
+if TYPE_CHECKING:
+    from offbench.loader import Algorithm
+    from offbench.protocol.record import Evaluation
+
+DIVERGED = 1
+_USAGE = "offbench train ALGORITHM --dataset SOURCE [flags]"
+
+
+def add_commands(commands: parsing.Commands) -> None:
+    commands.add("train", "Train one algorithm on one dataset, or resume it.")
+    parser = commands.add("evaluate", "Score a trained run.", evaluate)
+    parser.add_argument("run", metavar="RUN", help="a run folder or a policy file")
+    parser.add_argument("--episodes", type=parsing.positive, metavar="N", help="default: the run's")
+    parser.add_argument("--seed", type=parsing.seed, metavar="N", help="default: the run's")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    parser.add_argument("--json", action="store_true", help="print every return, as JSON")
+    parsing.add_policy_flags(parser)
+
+
+def train(words: list[str], script: Algorithm | None = None) -> int:
+    leading, flags = parsing.free_flags(words)
+    algorithms: list[Any] = [script, *leading] if script else leading
+    if flags.keys() & {"help", "h"}:
+        _print_help(algorithms[0] if algorithms else None)
+        return 0
+    if len(algorithms) > 1:
+        raise OffbenchError(f"Unknown argument {algorithms[1]}. Usage: {_USAGE}")
+    if not algorithms:
+        raise OffbenchError(f"Name an algorithm first. Usage: {_USAGE}")
+    dataset = flags.pop("dataset", None)
+    if not isinstance(dataset, str):
+        typos = [f"--{name}" for name in flags if nearest(name, ["dataset"])]
+        hint = f"Unknown flag {typos[0]}. Did you mean --dataset? " if typos else ""
+        raise OffbenchError(f"{hint}Give one --dataset; `offbench data list` shows some.")
+
+    from offbench.training.run import train
+
+    run = train(algorithms[0], dataset, **flags)
+    record = run.record
+    if record.status == "diverged":
+        print(f"Diverged: {record.divergence}. Try a lower learning rate.")
+    elif record.evaluation:
+        print(_describe(record.evaluation))
+    else:
+        print(f"Trained for {record.updates:,} updates. With no environment there is no score.")
+    if record.evaluation and record.environment and record.environment.comparability:
+        comparability = record.environment.comparability
+        print(f"Comparability with papers: {comparability.level}. {comparability.reason}")
+    print(f"Run folder: {run.folder}")
+    return DIVERGED if record.status == "diverged" else 0
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    from offbench.evaluation.policy import load_policy
+    from offbench.evaluation.rescore import rescore
+
+    policy = load_policy(arguments.run, algorithm=arguments.algorithm, device=arguments.device)
+    evaluation = rescore(
+        policy, arguments.env, arguments.episodes, arguments.seed, arguments.allow_entry_points
+    )
+    print(evaluation.model_dump_json(indent=2) if arguments.json else _describe(evaluation))
+
+
+def _describe(evaluation: Evaluation) -> str:
+    returns = evaluation.returns
+    score = "No score (no reference returns)"
+    if evaluation.score is not None:
+        score = f"Score {evaluation.score:.1f}"
+    spread = f" ± {statistics.stdev(returns):.1f}" if len(returns) > 1 else ""
+    return f"{score}: return {evaluation.mean_return:.1f}{spread} over {len(returns)} episodes."
+
+
+def _print_help(source: Any) -> None:
+    from offbench.protocol.suite import find_entry, named_entries
+    from offbench.training.options import Options
+
+    print(f"usage: {_USAGE}\n")
+    print(f"ALGORITHM is one of {', '.join(sorted(named_entries()))}, or a .py file.\n")
+    _print_flag("dataset", "a built-in, Minari or D4RL id, or a path", None)
+    for name, field in Options.model_fields.items():
+        _print_flag(name, field.description or "", field.default or None)
+    if source is None:
+        print("\nPut --help after an algorithm to see its settings too.")
+        return
+
+    from offbench import settings
+    from offbench.loader import find_algorithm
+
+    algorithm = find_algorithm(find_entry(source).algorithm if isinstance(source, str) else source)
+    agent_class = algorithm.agent_class
+    presets = {n: settings.find_preset(agent_class, n) for n in agent_class.presets or ["small"]}
+    comments = settings.field_comments(settings.config_class(agent_class))
+    print(f"\nSettings of {algorithm.name}; a preset may change them for a domain:")
+    for name in settings.setting_names(agent_class):
+        values = (f"{label} {getattr(preset.config, name)}" for label, preset in presets.items())
+        _print_flag(name, comments.get(name, ""), ", ".join(values))
+
+
+def _print_flag(name: str, description: str, default: object) -> None:
+    flag = f"--{name.replace('_', '-')}"
+    print(f"  {flag:<28}{description}{f' [{default}]' if default else ''}")

@@ -1,0 +1,125 @@
+"""The one in-memory form of a dataset."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from offbench.data.origin import Origin
+from offbench.errors import OffbenchError
+from offbench.spaces import ActionSpace, ObservationSpace
+
+STEP_ARRAYS = ("observations", "actions", "rewards", "terminals")
+EPISODE_ARRAYS = ("ends", "truncated", "final_observations", "has_final")
+ARRAYS = STEP_ARRAYS + EPISODE_ARRAYS
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Dataset:
+    """Episodes laid end to end, in the source's own units. Each observation is stored once.
+
+    Three things that formats tend to blur are kept apart: where an episode ends (`ends`), where
+    the future is worth nothing (`terminals`), and where the log was merely cut (`truncated`).
+    """
+
+    observations: np.ndarray  # (steps, size) float32
+    actions: np.ndarray  # (steps, size) float32, or (steps,) int64 into `action_space.values`
+    rewards: np.ndarray  # (steps,) float32
+    terminals: np.ndarray  # (steps,) bool. Antmaze sets them inside episodes too
+    ends: np.ndarray  # (episodes,) int64, one past each episode's last row
+    truncated: np.ndarray  # (episodes,) bool
+    final_observations: np.ndarray  # (episodes, size); repeats the last one where unknown
+    has_final: np.ndarray  # (episodes,) bool
+    observation_space: ObservationSpace
+    action_space: ActionSpace
+    origin: Origin
+    ambiguous_ends: bool = False  # the source has one flag for terminations and time limits
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.ends)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.ends, prepend=0)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self.ends - self.lengths
+
+    @cached_property
+    def terminated(self) -> np.ndarray:
+        return self.terminals[self.ends - 1]
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+
+    @cached_property
+    def transition_counts(self) -> np.ndarray:
+        """Steps of each episode that TD learning can use: the last needs a successor or an end."""
+        return self.lengths - ~(self.has_final | self.terminated)
+
+    @cached_property
+    def content_hash(self) -> str:
+        """SHA-256 of the values alone: the same episodes hash alike in every file format."""
+        arrays = [getattr(self, name) for name in ARRAYS]
+        header = [[array.shape for array in arrays], self.action_space.values]
+        digest = hashlib.sha256(json.dumps(header).encode())
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def with_origin(self, **changes: object) -> Dataset:
+        return replace(self, origin=self.origin.replace(**changes))
+
+    def with_time_limit(self, limit: int) -> Dataset:
+        """Read a lone end flag on step `limit` of an episode as a truncation."""
+        timed_out = self.terminated & (self.lengths == limit)
+        if not (self.ambiguous_ends and timed_out.any()):
+            return self
+        terminals = self.terminals.copy()
+        terminals[self.ends[timed_out] - 1] = False
+        return replace(
+            self, terminals=terminals, truncated=self.truncated | timed_out, ambiguous_ends=False
+        )
+
+    def checked(self) -> Dataset:
+        """Refuse now what would otherwise turn up later as a NaN loss."""
+        name = self.origin.id
+        _require_finite(name, self.observations, self.observation_space.names, "row")
+        _require_finite(name, self.actions, self.action_space.names, "row")
+        _require_finite(name, self.rewards, ["reward"], "row")
+        _require_finite(
+            name, self.final_observations, self.observation_space.names, "the end of episode"
+        )
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.origin.id}: {self.episodes:,} episodes, {self.steps:,} steps>"
+
+
+def chunks(rows: int, size: int = 1 << 15) -> Iterator[slice]:
+    """Slices that cover `rows`, for passes that must not hold a second copy of the data."""
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def _require_finite(name: str, array: np.ndarray, columns: Sequence[str], place: str) -> None:
+    table = array.reshape(len(array), -1)
+    for rows in chunks(len(table)):
+        finite = np.isfinite(table[rows])
+        if not finite.all():
+            row, column = np.argwhere(~finite)[0]
+            raise OffbenchError(
+                f"{name}: {columns[column]} is {table[rows][row, column]} at {place} "
+                f"{rows.start + row} (counting from 0). Fill it in, or remove that episode."
+            )

@@ -1,0 +1,181 @@
+"""Turning any SOURCE into a dataset: the one place that chooses a reader."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from offbench.data import catalog, minari_store
+from offbench.data.cache import cached
+from offbench.data.dataset import Dataset
+from offbench.data.episodes import from_mappings
+from offbench.data.flat import from_flat
+from offbench.data.origin import Origin
+from offbench.errors import OffbenchError, nearest, reading, unknown
+
+if TYPE_CHECKING:
+    from offbench.data.tables.layout import Layout
+
+_SUFFIXES = {
+    "hdf5": (".h5", ".hdf5", ".hdf"),
+    "npz": (".npz",),
+    "pickle": (".pkl", ".pickle"),
+    "table": (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq"),
+}
+_SIGNATURES = {b"\x89HDF": "hdf5", b"\x80": "pickle", b"PAR1": "table"}
+
+
+def load_dataset(source: Any, **columns: Any) -> Dataset:
+    """Load a built-in, Minari or D4RL id, a path, a DataFrame, a dict of arrays or a list of them.
+
+    For a table, keywords say what its columns mean, as the flags of `offbench data import` do.
+    """
+    if columns or _is_data_frame(source):
+        from offbench.data.tables.layout import Layout
+
+        return _load_table(source, Layout.from_keywords(columns))
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, Mapping):
+        return from_flat(source, Origin(id="arrays"))
+    if isinstance(source, list | tuple):
+        return from_mappings(source, Origin(id="episodes"))
+    if isinstance(source, os.PathLike):
+        return _load_path(Path(source))
+    if isinstance(source, str):
+        return _load_named(source)
+    raise OffbenchError(
+        f"Cannot load a dataset from a {type(source).__name__}. Give an id, a path, a DataFrame, "
+        "a dict of arrays or a list of episodes."
+    )
+
+
+def download(name: str, force: bool = False) -> Path:
+    """Make a D4RL or Minari dataset available on this machine, and say where it is."""
+    if name in catalog.d4rl():
+        from offbench.data.readers import d4rl
+
+        return d4rl.download(name, force)
+    if not _may_be_minari(name):
+        raise _unknown_dataset(name)
+    try:
+        return minari_store.download(name, force)
+    except OffbenchError as error:
+        raise OffbenchError(
+            f"{error} It is not in {minari_store.root()} either.{nearest(name, _known_ids())}"
+        ) from error
+
+
+def is_table(path: Path) -> bool:
+    return path.is_file() and _format_of(path) == "table"
+
+
+def _load_named(name: str) -> Dataset:
+    if name in catalog.built_in():
+        from offbench.data.readers.builtin import read_built_in
+
+        return read_built_in(name)
+    if name in catalog.d4rl():
+        return _load_d4rl(name, download(name))
+    path = Path(name).expanduser()
+    if name and (os.path.lexists(path) or path.suffix or name.startswith(("/", ".", "~"))):
+        return _load_path(path)
+    return _load_minari(download(name), name)
+
+
+def _load_path(path: Path) -> Dataset:
+    if not path.exists():
+        siblings = [other.name for other in path.parent.glob("*")]
+        raise OffbenchError(f"There is no file or folder {path}.{nearest(path.name, siblings)}")
+    if path.is_dir():
+        return _load_folder(path)
+    if (
+        path.name in ("main_data.hdf5", "metadata.json")
+        and path.with_name("metadata.json").exists()
+    ):
+        return _load_minari(path.parent)
+    origin = Origin(id=path.name)
+    match _format_of(path):
+        case "hdf5":
+            from offbench.data.readers import d4rl, hdf5
+
+            if name := d4rl.id_of_file(path):
+                return _load_d4rl(name, path)
+            return cached(path, path.name, lambda: hdf5.read_hdf5(path, origin))
+        case "npz":
+            from offbench.data.readers.npz import read_npz
+
+            return cached(path, path.name, lambda: read_npz(path, origin))
+        case "pickle":
+            from offbench.data.readers.pickled import read_pickle
+
+            return cached(path, path.name, lambda: read_pickle(path, origin))
+    from offbench.data.tables.layout import Layout
+
+    return cached(path, path.name, lambda: _load_table(path, Layout()))
+
+
+def _load_folder(path: Path) -> Dataset:
+    for folder in (path / "data", path):
+        if (folder / "metadata.json").is_file():
+            return _load_minari(folder)
+    inside = [str(path / name) for name in minari_store.local_ids(path)]
+    hint = f"It holds: {', '.join(inside[:5])}." if inside else "Give the path of a file in it."
+    raise OffbenchError(f"{path} is a folder, but not a Minari dataset. {hint}")
+
+
+def _load_minari(folder: Path, name: str | None = None) -> Dataset:
+    def read() -> Dataset:
+        from offbench.data.readers.minari import read_minari
+
+        return read_minari(folder, name)
+
+    return cached(folder, name or folder.resolve().parent.name, read)
+
+
+def _load_d4rl(name: str, path: Path) -> Dataset:
+    from offbench.data.readers.d4rl import read_d4rl
+
+    return cached(path, name, lambda: read_d4rl(name, path))
+
+
+def _load_table(source: Any, layout: Layout) -> Dataset:
+    from offbench.data.tables.convert import read_table
+
+    return read_table(source, layout).dataset
+
+
+def _format_of(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        start = file.read(4)
+    if not start:
+        raise OffbenchError(f"{path} is empty.")
+    by_suffix = [kind for kind, suffixes in _SUFFIXES.items() if path.suffix.lower() in suffixes]
+    by_content = [kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)]
+    if not by_suffix + by_content:
+        known = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
+        raise OffbenchError(f"The format of {path} is not one that offbench reads: {known}.")
+    return (by_content + by_suffix)[0]
+
+
+def _is_data_frame(source: Any) -> bool:
+    return hasattr(source, "iloc") and hasattr(source, "columns")
+
+
+def _may_be_minari(name: str) -> bool:
+    """Only ids with a namespace are looked for on the hub, so most typos never reach it."""
+    if not minari_store.is_id(name):
+        return False
+    remote = "/" in name and not name.startswith("offbench/")
+    return remote or minari_store.data_folder(name).is_dir()
+
+
+def _known_ids() -> list[str]:
+    return [*catalog.built_in(), *minari_store.local_ids(), *catalog.d4rl()]
+
+
+def _unknown_dataset(name: str) -> OffbenchError:
+    hint = "`offbench data list` shows the ids; a Minari id ends in its version, such as -v0."
+    return unknown("dataset", name, _known_ids(), hint)

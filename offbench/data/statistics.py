@@ -1,0 +1,79 @@
+"""The figures that describe a dataset, to an agent and to a person."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from offbench.data.dataset import Dataset, chunks
+
+
+def mean_and_std(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Column statistics in float64, from two passes: one pass loses columns with a large offset."""
+    mean = sum(table[rows].sum(0, dtype=np.float64) for rows in chunks(len(table))) / len(table)
+    squares = sum(np.square(table[rows] - mean).sum(0) for rows in chunks(len(table)))
+    return np.asarray(mean), np.sqrt(squares / len(table))
+
+
+def best_episodes(dataset: Dataset, fraction: float) -> np.ndarray:
+    """Indices of the top `fraction` of episodes by undiscounted return; at least one."""
+    count = max(1, math.floor(fraction * dataset.episodes + 1e-9))
+    return np.argsort(-dataset.returns, kind="stable")[:count]
+
+
+def returns_to_go(dataset: Dataset) -> np.ndarray:
+    before = np.cumsum(dataset.rewards, dtype=np.float64)
+    at_end = np.repeat(before[dataset.ends - 1], dataset.lengths)
+    return (at_end - before + dataset.rewards).astype(np.float32)
+
+
+def actions_outside(dataset: Dataset, low: np.ndarray, high: np.ndarray) -> int:
+    """How many steps have an action beyond the bounds, by more than rounding."""
+    slack = 1e-5 * np.where(np.isfinite(high - low), high - low, 1.0)
+    blocks = (dataset.actions[rows] for rows in chunks(dataset.steps))
+    return sum(int(((a < low - slack) | (a > high + slack)).any(1).sum()) for a in blocks)
+
+
+def notes(dataset: Dataset) -> list[str]:
+    """What the reader assumed, and a time limit that seems to be stored as a termination."""
+    longest = int(dataset.lengths.max())
+    at_longest = int((dataset.terminated & (dataset.lengths == longest)).sum())
+    if not (dataset.ambiguous_ends and longest > 1 and at_longest > 1):
+        return list(dataset.origin.notes)
+    return [
+        *dataset.origin.notes,
+        f"{at_longest:,} episodes terminate after exactly {longest:,} steps, and nothing tells "
+        "terminations from time limits. If that is a time limit, train with --env, or import the "
+        f"data with --time-limit {longest}.",
+    ]
+
+
+def summary(dataset: Dataset) -> dict[str, Any]:
+    environment = dataset.origin.environment
+    references = environment.references if environment else None
+    mean_return = float(dataset.returns.mean())
+    return {
+        "id": dataset.origin.id,
+        "episodes": dataset.episodes,
+        "steps": dataset.steps,
+        "transitions": int(dataset.transition_counts.sum()),
+        "terminated_episodes": int(dataset.terminated.sum()),
+        "truncated_episodes": int(dataset.truncated.sum()),
+        "mean_return": mean_return,
+        "min_return": float(dataset.returns.min()),
+        "max_return": float(dataset.returns.max()),
+        "score": references.score(mean_return) if references else None,
+        "observation_size": dataset.observation_space.size,
+        "observations": ", ".join(dataset.observation_space.columns or ())
+        or str(dataset.observation_space),
+        "action_type": dataset.action_space.type,
+        "action_size": dataset.action_space.size,
+        "actions": str(dataset.action_space),
+        "environment": environment.id if environment else None,
+        "references": references.model_dump() if references else None,
+        "domain": dataset.origin.domain,
+        "hash": dataset.content_hash,
+        "notes": notes(dataset),
+    }

@@ -1,0 +1,1 @@
+"""Using policies outside training."""

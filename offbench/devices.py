@@ -1,0 +1,38 @@
+"""Choosing where tensors live, and how many threads work on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from offbench.errors import OffbenchError
+
+CPU = torch.device("cpu")
+
+
+def find_device(name: str) -> torch.device:
+    kind, colon, index = name.partition(":")
+    if name == "cpu":
+        return CPU
+    if kind != "cuda" or (colon and not index.isdigit()):
+        raise OffbenchError(f"Unknown device {name!r}. Choose cpu, cuda or cuda:N.")
+    count = torch.cuda.device_count()
+    if int(index or 0) >= count:
+        raise OffbenchError(
+            f"Cannot use {name}: PyTorch {torch.__version__} finds {count} CUDA devices. "
+            "Use --device cpu."
+        )
+    return torch.device("cuda", int(index or 0))
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Sums depend on how they are split among threads, so a run fixes the count."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,104 @@
+"""Building an environment from its description, without running code that a file chose."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import warnings
+from dataclasses import replace
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from offbench.data.origin import Environment
+from offbench.errors import OffbenchError, unknown
+
+gym.register("offbench/Maze2D-v0", entry_point="offbench.envs.maze:Maze2D")
+gym.register("offbench/Adroit-v0", entry_point="offbench.envs.adroit:make_adroit")
+
+
+def import_robotics() -> None:
+    """Gymnasium-Robotics prints a notice about rewards that `offbench.envs.adroit` corrects."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        importlib.import_module("gymnasium_robotics")
+
+
+def named_by_user(name: str) -> Environment:
+    """`module:Id-v0` imports the module first, as it does in Gymnasium."""
+    module, _, env_id = name.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise OffbenchError(f"Cannot import {module} for --env {name}: {error}.") from error
+    spec = _registered(env_id)
+    if spec is None:
+        hint = "For one of your own, write --env module:Id-v0."
+        raise unknown("environment", env_id, gym.registry, hint)
+    return Environment(id=env_id, max_episode_steps=spec.max_episode_steps)
+
+
+def make_env(environment: Environment, allow_entry_points: bool = False) -> gym.Env:
+    spec = _registered(environment.id)
+    entry_point = environment.entry_point or (spec.entry_point if spec else None)
+    if entry_point is None:
+        raise OffbenchError(
+            f"The environment {environment.id} is not registered. Name the module that registers "
+            f"it with --env module:{environment.id}, or train without one with --env none."
+        )
+    if not allow_entry_points:
+        _require_trust(environment, entry_point)
+    if spec is None or spec.entry_point != entry_point:
+        spec = EnvSpec("Unregistered-v0", entry_point=entry_point)
+    spec = replace(
+        spec,
+        kwargs={**spec.kwargs, **environment.kwargs},
+        max_episode_steps=environment.max_episode_steps or spec.max_episode_steps,
+        disable_env_checker=True,
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            _quiet_mujoco(entry_point)
+            env = gym.make(spec)
+        for wrapper in environment.wrappers:
+            env = load_env_creator(wrapper.entry_point)(env, **wrapper.kwargs)
+    except Exception as error:  # environments raise whatever they like
+        raise OffbenchError(
+            f"Cannot build the environment {environment.id}: {type(error).__name__}: {error}. "
+            "Choose another with --env, or none with --env none."
+        ) from error
+    return env
+
+
+def _registered(env_id: str) -> EnvSpec | None:
+    if env_id not in gym.registry:
+        import_robotics()
+    return gym.registry.get(env_id)
+
+
+def _require_trust(environment: Environment, entry_point: object) -> None:
+    registered = [spec.entry_point for spec in gym.registry.values()]
+    named = [wrapper.entry_point for wrapper in environment.wrappers]
+    if entry_point not in registered:
+        named.insert(0, str(entry_point))
+    if named:
+        raise OffbenchError(
+            f"The environment {environment.id} would call {', '.join(named)}, which no registered "
+            "environment does. If you trust that code, add --allow-entry-points. Otherwise choose "
+            "an environment with --env, or none with --env none."
+        )
+
+
+def _quiet_mujoco(entry_point: object) -> None:
+    """By default MuJoCo's notices also leave a log file in the working directory."""
+    if "mujoco" in str(entry_point) or "robotics" in str(entry_point):
+        import mujoco
+
+        def report(message: str) -> None:
+            if "deprecated" not in message:
+                warnings.warn(f"MuJoCo: {message}", stacklevel=1)
+
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(report)

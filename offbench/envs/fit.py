@@ -1,0 +1,109 @@
+"""Whether an environment fits the data, and which references may score it."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from offbench.data.dataset import Dataset
+from offbench.data.episodes import logged_actions
+from offbench.data.fields import index_actions
+from offbench.data.origin import Environment, domain_of
+from offbench.errors import OffbenchError
+from offbench.spaces import ActionSpace, ObservationSpace, Part
+
+NO_ENVIRONMENT = "none"
+
+log = logging.getLogger(__name__)
+
+
+def choose_environment(own: Environment | None, name: str | None) -> Environment | None:
+    """The data's `own` environment, unless the user names another."""
+    if name is None:
+        return own
+    if name.lower() == NO_ENVIRONMENT:
+        return None
+    from offbench.envs.build import named_by_user
+
+    chosen = named_by_user(name)
+    if own and own.id == chosen.id:
+        return own.replace(entry_point=None)
+    if own and own.references:
+        log.warning(
+            "The data's reference returns belong to %s, so %s gives raw returns and no score.",
+            own.id,
+            chosen.id,
+        )
+    return chosen
+
+
+def in_environment(dataset: Dataset, name: str | None, allow_entry_points: bool = False) -> Dataset:
+    """The dataset with the chosen environment's actions, time limit and domain."""
+    environment = choose_environment(dataset.origin.environment, name)
+    if environment is None:
+        return dataset.with_origin(environment=None)
+    own, longest = dataset.action_space, int(dataset.lengths.max())
+    environment, space = fit_environment(
+        environment, dataset.observation_space, own, longest, allow_entry_points
+    )
+    actions = dataset.actions
+    if space.values != own.values:
+        actions, _ = index_actions(dataset.origin.id, logged_actions(dataset), space)
+    elif not space.discrete and not space.declared:
+        space = own.replace(shape=space.shape)
+    domain = dataset.origin.domain
+    domain = domain_of(environment.id) if domain == "unknown" else domain
+    dataset = replace(dataset, actions=actions, action_space=space)
+    dataset = dataset.with_time_limit(environment.max_episode_steps or longest)
+    return dataset.with_origin(environment=environment, domain=domain)
+
+
+def fit_environment(
+    environment: Environment,
+    observations: ObservationSpace,
+    actions: ActionSpace,
+    fallback_limit: int,
+    allow_entry_points: bool,
+) -> tuple[Environment, ActionSpace]:
+    """The environment with its time limit filled in, and its actions; an error if it misfits."""
+    from offbench.envs.build import make_env
+
+    with make_env(environment, allow_entry_points) as env:
+        accepted = _fitted_actions(env, environment.id, observations, actions)
+        limit = env.spec.max_episode_steps if env.spec else None
+    if limit is None:
+        log.warning("%s has no time limit; episodes stop at %d.", environment.id, fallback_limit)
+    return environment.replace(max_episode_steps=limit or fallback_limit), accepted
+
+
+def _fitted_actions(
+    env: Any, name: str, observations: ObservationSpace, actions: ActionSpace
+) -> ActionSpace:
+    def refuse(what: str, theirs: object, ours: object) -> OffbenchError:
+        return OffbenchError(
+            f"The environment {name} does not fit the data: its {what} are {theirs}, and the "
+            f"data's are {ours}. Choose another with --env."
+        )
+
+    offered = ObservationSpace.of_gym(env.observation_space)
+    layouts = {part.key: _layout(part) for part in offered.parts}
+    if any(layouts.get(part.key) != _layout(part) for part in observations.parts):
+        raise refuse("observations", offered, observations)
+
+    accepted = ActionSpace.of_gym(env.action_space)
+    if accepted.discrete and actions.discrete:
+        fits = set(actions.values or ()) <= set(accepted.values or ())
+        fits = fits and (accepted.size == actions.size or not actions.declared)
+    else:
+        fits = (accepted.type, accepted.size) == (actions.type, actions.size)
+        if fits and actions.declared and accepted.declared:
+            ours, theirs = actions.bounds(), accepted.bounds()
+            fits = bool((ours[0] >= theirs[0]).all() and (ours[1] <= theirs[1]).all())
+    if not fits:
+        raise refuse("actions", accepted, actions)
+    return accepted.replace(columns=actions.columns)
+
+
+def _layout(part: Part) -> object:
+    return part.size, part.categories

@@ -1,0 +1,86 @@
+"""D4RL's maze2d on Gymnasium-Robotics' point mass: the same maps, with D4RL's axes and reward."""
+
+from __future__ import annotations
+
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from offbench.envs.build import import_robotics
+
+Cell = tuple[int, int]
+
+GOALS = {"umaze": (1, 1), "medium": (6, 6), "large": (7, 9)}
+GOAL_RADIUS = 0.5
+CELL_OFFSET = -0.2  # the middle of cell (row, column) is at (row − 0.2, column − 0.2)
+
+
+class Maze2D(gym.Env):
+    """Observations are (row, column, their velocities). Reaching the goal ends nothing.
+
+    Episodes start in a random cell at least `start_distance` cells' walk from the goal.
+    """
+
+    def __init__(self, maze: str = "umaze", dense: bool = False, start_distance: int = 0) -> None:
+        import_robotics()
+        from gymnasium_robotics.envs.maze import maps
+        from gymnasium_robotics.envs.maze.point_maze import PointMazeEnv
+
+        grid = {"umaze": maps.U_MAZE, "medium": maps.MEDIUM_MAZE, "large": maps.LARGE_MAZE}[maze]
+        modern = PointMazeEnv(maze_map=grid)
+        Path(modern.tmp_xml_file_path).unlink()
+        self._point = modern.point_env
+        self.walls = np.array(grid) == 1
+        self.goal, self.dense = GOALS[maze], dense
+        distances = self.distances_to(self.goal)
+        self.starts = sorted(cell for cell in distances if distances[cell] >= start_distance)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (4,), np.float64)
+        self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+
+    def distances_to(self, target: Cell) -> dict[Cell, int]:
+        """The length of the shortest walk from each open cell."""
+        distances, frontier = {target: 0}, deque([target])
+        while frontier:
+            cell = frontier.popleft()
+            for neighbour in neighbours(cell):
+                if not self.walls[neighbour] and neighbour not in distances:
+                    distances[neighbour] = distances[cell] + 1
+                    frontier.append(neighbour)
+        return distances
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        cell = self.starts[self.np_random.integers(len(self.starts))]
+        row, column = cell + self.np_random.uniform(-0.1, 0.1, 2)
+        down, right = self.np_random.normal(0, 0.1, 2)
+        height, width = self.walls.shape
+        self._point.reset(seed=0)
+        self._point.set_state(
+            np.array([column - width / 2 + 0.7, height / 2 - row - 0.7]), np.array([right, -down])
+        )
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self._point.step(np.array([action[1], -action[0]]))
+        observation = self._observe()
+        distance = float(np.linalg.norm(observation[:2] - self.goal))
+        reward = np.exp(-distance) if self.dense else distance <= GOAL_RADIUS
+        return observation, float(reward), False, False, {}
+
+    def close(self) -> None:
+        self._point.close()
+
+    def _observe(self) -> np.ndarray:
+        (x, y), (right, up) = self._point.data.qpos, self._point.data.qvel
+        height, width = self.walls.shape
+        return np.array([height / 2 - y - 0.7, x + width / 2 - 0.7, -up, right])
+
+
+def neighbours(cell: Cell) -> list[Cell]:
+    row, column = cell
+    return [(row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1)]

@@ -1,0 +1,1 @@
+"""Loading a policy, and playing episodes with it."""

@@ -1,0 +1,159 @@
+"""A trained policy in the environment's own units, and the file that holds it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from offbench import randomness, settings
+from offbench.agent import Agent, Info, Memory, Step
+from offbench.data.origin import Environment
+from offbench.data.units import Units
+from offbench.devices import CPU, find_device
+from offbench.errors import OffbenchError, reading
+from offbench.evaluation import known_code
+from offbench.files import atomic
+from offbench.loader import AlgorithmSource, find_algorithm
+from offbench.model import Model
+from offbench.nn import Adam
+from offbench.protocol.record import AlgorithmStamp
+
+POLICY_FILE = "policy.safetensors"
+_HEADER_KEY = "offbench"
+
+
+class NonFiniteAction(OffbenchError):
+    pass
+
+
+class Header(Model):
+    """All that is needed beside the weights. It names an algorithm, and never a path."""
+
+    format_version: int = 1
+    algorithm: AlgorithmStamp
+    config: dict[str, Any]
+    info: Info
+    environment: Environment | None
+    seed: int
+    episodes: int
+
+
+class Policy(nn.Module):
+    """Call `reset()` before each episode, then `act(observation, reward)` at each step."""
+
+    def __init__(self, agent: Agent, header: Header) -> None:
+        super().__init__()
+        self.agent, self.header = agent, header
+        self.units = Units(agent.config, agent.info)
+        self.reset()
+
+    @property
+    def device(self) -> torch.device:
+        return self.units.observation_mean.device
+
+    def reset(self) -> None:
+        self._memory: Memory = {}
+        self._timestep = 0
+
+    def act(self, observation: Any, reward: float = 0.0) -> Any:
+        """`reward` is what the previous action earned; return-conditioned policies need it."""
+        return self.act_flat(self.flatten(observation), [reward])[0]
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        return self.agent.info.observation_space.flatten(observation)
+
+    def act_flat(self, flat: np.ndarray, rewards: Sequence[float]) -> list[Any]:
+        """One action for each row of `flat`: episodes that began at the same `reset()`."""
+        info = self.agent.info
+        if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):
+            raise OffbenchError("The policy was given an observation or reward that is not finite.")
+        earned = self.units.rewards(torch.tensor(rewards, dtype=torch.float32, device=self.device))
+        step = Step(
+            observations=self.units.observations(torch.tensor(flat, device=self.device)),
+            rewards=earned if self._timestep else torch.zeros_like(earned),
+            timesteps=torch.full((len(flat),), self._timestep, device=self.device),
+        )
+        with torch.no_grad():
+            actions = self._checked(self.agent.act(step, self._memory), len(flat))
+        self._timestep += 1
+        if info.action_space.values is not None:
+            return [info.action_space.values[index] for index in actions.tolist()]
+        raw = self.units.raw_actions(actions).cpu().numpy()
+        return list(raw.reshape(len(flat), *info.action_space.shape))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Dropout off. Afterwards each module gets its own mode back, not its parent's."""
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        try:
+            yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+    def weights(self) -> dict[str, Tensor]:
+        """Parameters and buffers, less the optimisers'."""
+        skipped = tuple(f"{name}." for name, m in self.named_modules() if isinstance(m, Adam))
+        return {k: v for k, v in self.state_dict().items() if not k.startswith(skipped)}
+
+    def save(self, path: Path) -> None:
+        tensors = {name: value.cpu().contiguous().clone() for name, value in self.weights().items()}
+        with atomic(path) as scratch:
+            save_file(tensors, scratch, {_HEADER_KEY: self.header.model_dump_json()})
+
+    def _checked(self, actions: Tensor, count: int) -> Tensor:
+        info = self.agent.info
+        shape = (count,) if info.discrete else (count, info.action_size)
+        if not isinstance(actions, Tensor) or actions.shape != shape:
+            got = tuple(actions.shape) if isinstance(actions, Tensor) else type(actions).__name__
+            raise OffbenchError(f"act() must return a tensor of shape {shape}; it gave {got}.")
+        if not actions.isfinite().all():
+            raise NonFiniteAction("The policy chose an action that is not finite.")
+        if info.discrete and (
+            actions.is_floating_point() or actions.min() < 0 or actions.max() >= info.action_size
+        ):
+            raise OffbenchError(f"act() must return integers from 0 to {info.action_size - 1}.")
+        return actions
+
+
+def load_policy(
+    run: str | os.PathLike[str], *, algorithm: AlgorithmSource | None = None, device: str = "cpu"
+) -> Policy:
+    """Load a run folder's policy, or a policy file. Neither the dataset nor the run is needed.
+
+    `algorithm` names the code of a policy whose algorithm has never been trained on this machine.
+    """
+    path = Path(run).expanduser()
+    path = path / POLICY_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise OffbenchError(
+            f"There is no policy at {path}. A run has one once it has finished without diverging."
+        )
+    with reading(path, SafetensorError), safe_open(path, "pt") as file:
+        stored = (file.metadata() or {}).get(_HEADER_KEY)
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if stored is None:
+        raise OffbenchError(f"{path} is not an offbench policy file.")
+    header = Header.parse(stored, path)
+    code = find_algorithm(algorithm) if algorithm else known_code.recall(header.algorithm, path)
+    config = settings.build_config(settings.config_class(code.agent_class), header.config)
+    with randomness.seeded(header.seed, CPU):
+        policy = Policy(code.agent_class(config, header.info), header)
+    shapes = {name: value.shape for name, value in policy.weights().items()}
+    for name in sorted(shapes.keys() | tensors.keys()):
+        if name not in tensors or shapes.get(name) != tensors[name].shape:
+            raise OffbenchError(
+                f"The weights in {path} do not fit {code.name}: they disagree about {name}."
+            )
+    policy.load_state_dict(tensors, strict=False)
+    return policy.to(find_device(device)).eval()

@@ -1,0 +1,39 @@
+"""Scoring a finished run again, on its own environment or another."""
+
+from __future__ import annotations
+
+from offbench import devices
+from offbench.data.origin import Environment
+from offbench.envs.fit import choose_environment, fit_environment
+from offbench.errors import OffbenchError
+from offbench.evaluation.policy import Policy
+from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
+from offbench.protocol.record import Evaluation
+
+
+def environment_for(policy: Policy, env: str | None, allow_entry_points: bool) -> Environment:
+    environment = choose_environment(policy.header.environment, env)
+    if environment is None:
+        raise OffbenchError("This policy was trained without an environment. Name one with --env.")
+    info = policy.agent.info
+    # Only what the policy can do must fit: its bounds may have been read off the data.
+    actions = info.action_space.replace(declared=not info.discrete and info.action_space.declared)
+    return fit_environment(
+        environment, info.observation_space, actions, info.horizon, allow_entry_points
+    )[0]
+
+
+def rescore(
+    policy: Policy,
+    env: str | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    allow_entry_points: bool = False,
+) -> Evaluation:
+    """With the defaults, these are the episodes of the run's own record."""
+    header = policy.header
+    environment = environment_for(policy, env, allow_entry_points)
+    seed = header.seed if seed is None else seed
+    seeds = episode_seeds(seed, Stream.FINAL, episodes or header.episodes)
+    with devices.threads(1):
+        return evaluate(policy, environment, seeds, allow_entry_points)

@@ -1,0 +1,153 @@
+"""Finding an algorithm: by the name of a shipped file, by the path of any other, or as a class."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import inspect
+import os
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from offbench import resources
+from offbench.agent import Agent
+from offbench.errors import OffbenchError, nearest, reading, unknown
+from offbench.spaces import ActionType
+
+AlgorithmSource = str | os.PathLike[str] | type[Agent]
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    name: str
+    agent_class: type[Agent]
+    source: bytes
+    path: Path | None  # None for a class that has no file to itself, as in a notebook
+
+    @property
+    def source_hash(self) -> str:
+        return source_hash(self.source)
+
+    @property
+    def built_in(self) -> bool:
+        return self.path is not None and self.path.parent == resources.ALGORITHMS
+
+    @property
+    def discrete_sibling(self) -> Algorithm | None:
+        name = self.agent_class.discrete_sibling
+        if name is None:
+            return None
+        beside = self.path.with_name(f"{name}.py") if self.path else None
+        return find_algorithm(beside if beside and beside.exists() else name)
+
+    def for_actions(self, action_type: ActionType) -> Algorithm:
+        if action_type in self.agent_class.action_types:
+            return self
+        if action_type == "discrete" and (sibling := self.discrete_sibling):
+            return sibling
+        able = [
+            algorithm.name
+            for algorithm in map(find_algorithm, resources.algorithm_names())
+            if action_type in algorithm.agent_class.action_types
+            or (action_type == "discrete" and algorithm.agent_class.discrete_sibling)
+        ]
+        raise OffbenchError(
+            f"The data's actions are {action_type}, which {self.name} does not accept. "
+            f"These do: {', '.join(able)}."
+        )
+
+
+def source_hash(source: bytes) -> str:
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def find_algorithm(source: AlgorithmSource | Algorithm) -> Algorithm:
+    if isinstance(source, Algorithm):
+        return source
+    if isinstance(source, type):
+        return _of_class(source)
+    text = os.fspath(source)
+    if text in resources.algorithm_names():
+        return _of_file(resources.ALGORITHMS / f"{text}.py")
+    path = Path(text).expanduser()
+    if path.suffix != ".py":
+        hint = f"Choose from {', '.join(resources.algorithm_names())}, or give a .py file."
+        raise unknown("algorithm", text, resources.algorithm_names(), hint)
+    if not path.is_file():
+        others = [*map(str, path.parent.glob("*.py")), *resources.algorithm_names()]
+        raise OffbenchError(f"There is no algorithm file {path}.{nearest(text, others)}")
+    return _of_file(path.resolve())
+
+
+def of_script(agent_class: type[Agent]) -> Algorithm:
+    """The algorithm of a file that is being run, so that it is not executed a second time."""
+    path = Path(inspect.getfile(agent_class)).resolve()
+    return Algorithm(path.stem, agent_class, path.read_bytes(), path)
+
+
+def _of_file(path: Path) -> Algorithm:
+    with reading(path):
+        source = path.read_bytes()
+    if path.parent == resources.ALGORITHMS:
+        module = importlib.import_module(f"offbench.algorithms.{path.stem}")
+    else:
+        module = _execute(path, source)
+    return Algorithm(path.stem, _only_agent(module, path), source, path)
+
+
+def _of_class(agent_class: type) -> Algorithm:
+    if not issubclass(agent_class, Agent):
+        raise OffbenchError(f"{agent_class.__name__} is not a subclass of offbench.Agent.")
+    if agent_class.__module__.startswith("offbench.algorithms."):
+        return of_script(agent_class)
+    try:
+        source = inspect.getsource(agent_class).encode()
+    except (OSError, TypeError):
+        methods = filter(inspect.isfunction, vars(agent_class).values())
+        source = b"".join(_fingerprint(method.__code__) for method in methods)
+    return Algorithm(agent_class.__name__, agent_class, source, None)
+
+
+def _fingerprint(code: object) -> bytes:
+    if not inspect.iscode(code):
+        return repr(code).encode()
+    return code.co_code + b"".join(map(_fingerprint, (*code.co_consts, *code.co_names)))
+
+
+def _execute(path: Path, source: bytes) -> ModuleType:
+    """Run the very bytes that were hashed, under a name that can shadow no real module."""
+    name = f"offbench_algorithm_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # for its own helper modules; last, so it shadows nothing
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        del sys.modules[name]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        line = lines[-1] if lines else getattr(error, "lineno", "?")
+        raise OffbenchError(
+            f"{path} fails at line {line}: {type(error).__name__}: {error}"
+        ) from error
+    return module
+
+
+def _only_agent(module: ModuleType, path: Path) -> type[Agent]:
+    agents = {
+        value
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, Agent)
+        if value.__module__ == module.__name__
+    }
+    final = [agent for agent in agents if not any(agent in a.__mro__[1:] for a in agents)]
+    if len(final) != 1:
+        found = ", ".join(sorted(agent.__name__ for agent in final)) or "none"
+        raise OffbenchError(f"{path} must define one subclass of offbench.Agent; it has {found}.")
+    return final[0]

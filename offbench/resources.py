@@ -1,0 +1,12 @@
+"""Where the shipped folders are: inside the package in a wheel, beside it in a checkout."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+ROOT = PACKAGE if (PACKAGE / "datasets").is_dir() else PACKAGE.parent
+ALGORITHMS = ROOT / "algorithms"
+DATASETS = ROOT / "datasets"
+
+
+def algorithm_names() -> list[str]:
+    return sorted(path.stem for path in ALGORITHMS.glob("[!_]*.py"))

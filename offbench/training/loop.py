@@ -1,0 +1,115 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from offbench.evaluation.policy import NonFiniteAction, Policy
+from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
+from offbench.protocol.record import Evaluation
+from offbench.training import checkpoint
+from offbench.training.checkpoint import CHECKPOINT_FILE, History
+from offbench.training.logs import write_metrics
+from offbench.training.plan import Plan
+
+PROGRESS_EPISODES = 3
+
+# Takes one update of the given phase; gives the metrics' names, and their values as one tensor.
+Updater = Callable[[Hashable], tuple[tuple[str, ...], torch.Tensor]]
+Progress = Callable[[int, int], None]  # updates taken, updates planned
+
+
+class Diverged(Exception):
+    pass
+
+
+@dataclass
+class Loop:
+    plan: Plan
+    folder: Path
+    policy: Policy
+    update: Updater
+    history: History
+    on_row: Callable[[dict[str, float]], None]
+    on_progress: Progress
+
+    def run(self) -> Evaluation | None:
+        """Train to the end and score the final weights. Raises `Diverged` on a non-finite value."""
+        self._began = time.monotonic() - self.history.seconds
+        try:
+            self._train()
+            final = self._evaluate(Stream.FINAL, self.plan.recipe.episodes)
+        except NonFiniteAction as error:
+            raise Diverged(f"an action was not finite after update {self.history.step}") from error
+        finally:
+            self.history.seconds = time.monotonic() - self._began
+            write_metrics(self.folder, self.history.rows)
+        return final
+
+    def _train(self) -> None:
+        history, cost, options = self.history, self.plan.cost, self.plan.options
+        row_period = min(max(cost.steps // 100, 1), 1000)
+        parts = options.progress_checks + 1
+        checks = {cost.steps * part // parts for part in range(1, parts)}
+        saved = shown = time.monotonic()
+        self.on_progress(history.step, cost.steps)
+
+        while history.step < cost.steps:
+            phase = self.policy.agent.phase(history.step)
+            names, values = self.update(phase)
+            # Summed on the device; nothing is read back until a row is due.
+            total, count = history.sums.get(names, (0.0, 0))
+            history.sums[names] = total + values, count + 1
+            history.step += 1
+            history.flops += cost.update_flops[phase]
+
+            last = history.step == cost.steps
+            if last or history.step % row_period == 0 or history.step in checks:
+                self._add_row(check=history.step in checks)
+            now = time.monotonic()
+            if last or now - saved >= options.checkpoint_seconds:
+                self._save()
+                saved = now
+            if last or now - shown >= 0.25:
+                self.on_progress(history.step, cost.steps)
+                shown = now
+
+    def _add_row(self, check: bool) -> None:
+        """Each metric's mean since the last row, so one non-finite loss cannot slip through."""
+        history = self.history
+        samples: dict[str, list[tuple[float, int]]] = {}
+        for names, (totals, count) in history.sums.items():
+            for name, total in zip(names, totals.tolist(), strict=True):
+                samples.setdefault(name, []).append((total, count))
+        means = {name: sum(t for t, _ in s) / sum(n for _, n in s) for name, s in samples.items()}
+        row = {**means, "step": history.step}
+        history.sums = {}
+        history.rows.append(row)
+        if bad := [name for name, mean in means.items() if not math.isfinite(mean)]:
+            raise Diverged(f"{bad[0]} was {means[bad[0]]} by update {history.step}")
+        if check and (result := self._evaluate(Stream.PROGRESS, PROGRESS_EPISODES)):
+            point = {"mean_return": result.mean_return, "score": result.score}
+            history.curve.append({"step": history.step, **point})
+            row |= {f"progress_{key}": value for key, value in point.items() if value is not None}
+        self.on_row(row)
+
+    def _save(self) -> None:
+        for name, parameter in self.policy.agent.named_parameters():
+            if not parameter.isfinite().all():
+                raise Diverged(f"{name} was not finite by update {self.history.step}")
+        self.history.seconds = time.monotonic() - self._began
+        checkpoint.save(self.folder / CHECKPOINT_FILE, self.policy, self.history)
+        write_metrics(self.folder, self.history.rows)
+
+    def _evaluate(self, stream: Stream, episodes: int) -> Evaluation | None:
+        options, environment = self.plan.options, self.plan.recipe.task.environment
+        if environment is None:
+            return None
+        seeds = episode_seeds(options.seed, stream, episodes)
+        return evaluate(self.policy, environment, seeds, options.allow_entry_points)

@@ -1,0 +1,86 @@
+"""A dataset joined to its environment: the facts that an agent is built from."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offbench.agent import Info
+from offbench.data import statistics
+from offbench.data.dataset import Dataset
+from offbench.data.origin import Environment
+from offbench.envs.fit import in_environment
+
+TOP_FRACTION = 0.05
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    dataset: Dataset  # with the environment's action space and time limit applied
+    content_hash: str  # of the dataset as it was loaded
+    info: Info  # `steps` is filled in once the budget is known
+
+    @property
+    def environment(self) -> Environment | None:
+        return self.dataset.origin.environment
+
+    @property
+    def tags(self) -> tuple[str | None, ...]:
+        """The keys of a preset's `domains` that apply, from general to specific."""
+        domain = "locomotion" if self.info.domain == "unknown" else self.info.domain
+        return domain, self.dataset.origin.task, self.dataset.origin.id
+
+
+def make_task(dataset: Dataset, env: str | None, allow_entry_points: bool = False) -> Task:
+    joined = _with_bounds(in_environment(dataset, env, allow_entry_points))
+    for note in statistics.notes(joined):
+        log.warning("%s: %s", dataset.origin.id, note)
+    return Task(joined, dataset.content_hash, _describe(joined))
+
+
+def _with_bounds(dataset: Dataset) -> Dataset:
+    """Where neither the environment nor the source bounds an action, the data's range does."""
+    space = dataset.action_space
+    if space.discrete:
+        return dataset
+    low, high = space.bounds()
+    outside = statistics.actions_outside(dataset, low, high)
+    if outside:
+        log.warning(
+            "%s: %.1f%% of the actions lie outside the bounds (%s), and are clipped to them.",
+            dataset.origin.id,
+            100 * outside / dataset.steps,
+            space,
+        )
+    if np.isinf([low, high]).any():
+        low = np.where(np.isinf(low), dataset.actions.min(0), low)
+        high = np.where(np.isinf(high), dataset.actions.max(0), high)
+    bounded = space.replace(low=tuple(low.tolist()), high=tuple(high.tolist()))
+    return replace(dataset, action_space=bounded)
+
+
+def _describe(dataset: Dataset) -> Info:
+    environment, longest = dataset.origin.environment, int(dataset.lengths.max())
+    mean, std = statistics.mean_and_std(dataset.observations)
+    reward_mean, reward_std = statistics.mean_and_std(dataset.rewards)
+    returns = dataset.returns
+    return Info(
+        observation_space=dataset.observation_space,
+        action_space=dataset.action_space,
+        domain=dataset.origin.domain,
+        steps=1,
+        horizon=(environment and environment.max_episode_steps) or longest,
+        longest_episode=longest,
+        observation_mean=tuple(mean.tolist()),
+        observation_std=tuple(std.tolist()),
+        reward_mean=float(reward_mean),
+        reward_std=float(reward_std),
+        return_mean=float(returns.mean()),
+        return_min=float(returns.min()),
+        return_max=float(returns.max()),
+        return_top=float(returns[statistics.best_episodes(dataset, TOP_FRACTION)].mean()),
+    )
