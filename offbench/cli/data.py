@@ -86,12 +86,11 @@ def _add_table_flags(parser: parsing.Parser) -> None:
 def list_datasets(arguments: argparse.Namespace) -> None:
     from offbench.data import catalog, minari_store
 
-    rows = [
-        [name, entry.environment.id, f"{entry.episodes:,}", f"{entry.steps:,}"]
-        + [f"{entry.mean_return:.1f}", f"{references.expert:.1f}" if references else "-"]
-        for name, entry in catalog.built_in().items()
-        for references in [entry.environment.references]
-    ]
+    rows = []
+    for name, entry in catalog.built_in().items():
+        references = entry.environment.references
+        figures = entry.episodes, entry.steps, entry.mean_return, references and references.expert
+        rows.append([name, entry.environment.id, *(f"{figure:,.0f}" for figure in figures)])
     print_table(["built in", "environment", "episodes", "steps", "return", "expert"], rows, left=2)
     print(f"\nMinari, in {minari_store.root()} (other ids are downloaded on first use):")
     print(*(f"  {printable(name)}" for name in minari_store.local_ids() or ["none"]), sep="\n")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offbench.data.dataset import Dataset
+from offbench.data.dataset import ARRAYS, Dataset
 from offbench.data.fields import as_column, index_actions, require_fields
 from offbench.data.flat import Hints, as_arrays, from_flat, take_rows
 from offbench.data.limits import require_memory_for_steps
@@ -101,18 +101,15 @@ def from_mappings(
 def concatenate(pieces: Sequence[Dataset], origin: Origin) -> Dataset:
     first = pieces[0]
     for piece in pieces:
-        if (piece.observation_space, piece.action_space.shape) != (
-            first.observation_space,
-            first.action_space.shape,
-        ):
+        same_actions = piece.action_space.shape == first.action_space.shape  # () if discrete
+        if not same_actions or piece.observation_space != first.observation_space:
             raise OffbenchError(
                 f"{piece.origin.id} has {piece.observation_space} and {piece.action_space} "
                 f"actions; the first has {first.observation_space} and {first.action_space}."
             )
-    joined = {
+    joined: dict[str, Any] = {
         name: np.concatenate([getattr(piece, name) for piece in pieces])
-        for name in ("observations", "rewards", "terminals")
-        + ("truncated", "final_observations", "has_final")
+        for name in set(ARRAYS) - {"actions", "ends"}
     }
     actions, space = np.concatenate([logged_actions(piece) for piece in pieces]), first.action_space
     if space.discrete:

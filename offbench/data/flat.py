@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,10 @@ def from_flat(arrays: Mapping[str, Any], origin: Origin, hints: Hints | None = N
 
     flags = {f: as_flags(f"{name}: {keys[f]}", fields[f]) for f in _FLAGS if f in fields}
     terminals, ambiguous = _terminals(flags, steps)
+    notes = list(origin.notes)
+    if hints.terminals_end_episodes and _terminals_flag_success(flags, rewards):
+        hints = replace(hints, terminals_end_episodes=False)
+        notes.append("`terminals` flags success, as in D4RL's antmaze, so it ends no episode.")
     last = _marked_ends(flags, terminals, hints)
     if "episode" in fields:
         episode = as_column(f"{name}: {keys['episode']}", fields["episode"])
@@ -53,7 +57,6 @@ def from_flat(arrays: Mapping[str, Any], origin: Origin, hints: Hints | None = N
     if hints.time_limit and "truncated" not in flags:
         _cut_at_time_limit(last, hints.time_limit)
 
-    notes = list(origin.notes)
     if "next_observations" in fields:
         marked = int(last.sum())
         final = _follow_successors(name, space, fields["next_observations"], observations, last)
@@ -173,6 +176,15 @@ def _terminals(flags: dict[str, np.ndarray], steps: int) -> tuple[np.ndarray, bo
     return np.zeros(steps, bool), False
 
 
+def _terminals_flag_success(flags: dict[str, np.ndarray], rewards: np.ndarray) -> bool:
+    """An antmaze under any name: `terminals` is the reward, and stays set while at the goal."""
+    if "terminals" not in flags or "truncated" not in flags:
+        return False
+    terminals, timeouts = flags["terminals"], flags["truncated"]
+    runs_on = terminals[:-1] & terminals[1:] & ~timeouts[:-1]
+    return bool(timeouts.any() and runs_on.any() and (rewards == terminals).all())
+
+
 def _marked_ends(flags: dict[str, np.ndarray], terminals: np.ndarray, hints: Hints) -> np.ndarray:
     last = np.zeros(len(terminals), bool)
     for field in ("truncated", "done", "ends"):
@@ -187,7 +199,7 @@ def _marked_ends(flags: dict[str, np.ndarray], terminals: np.ndarray, hints: Hin
 
 def _cut_at_time_limit(last: np.ndarray, limit: int) -> None:
     start = 0
-    for end in np.flatnonzero(last) + 1:
+    for end in (np.flatnonzero(last) + 1).tolist():
         last[start + limit - 1 : end : limit] = True
         start = end
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import minari
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space, registry, spaces
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from offbench.data import catalog, minari_store
 from offbench.data.dataset import Dataset
 from offbench.data.episodes import iterate_episodes
+from offbench.data.origin import OWN_ENVIRONMENTS
 from offbench.data.readers.minari import EXTRAS_KEY, Extras
 from offbench.errors import OffbenchError
 from offbench.files import atomic
@@ -57,7 +58,7 @@ def write_minari(dataset: Dataset, name: str, out: Path | None, description: str
         EXTRAS_KEY: extras.model_dump(mode="json"),
         **_environment_metadata(dataset),
     }
-    with atomic(folder) as scratch:
+    with atomic(folder.resolve()) as scratch:  # Minari mishandles relative paths
         scratch.mkdir()
         observation_space = _nest(dataset.observation_space, _gym_part, spaces.Dict)
         storage = MinariStorage.new(scratch / "data", observation_space, action_space)
@@ -131,6 +132,10 @@ def _environment_metadata(dataset: Dataset) -> dict[str, Any]:
         for wrapper in environment.wrappers
     ]
     spec = environment.model_dump(include={"id", "entry_point", "kwargs", "max_episode_steps"})
+    if spec["entry_point"] is None:  # Minari builds from this, not from the id
+        registered = getattr(registry.get(environment.id), "entry_point", None)
+        named = registered if isinstance(registered, str) else None
+        spec["entry_point"] = OWN_ENVIRONMENTS.get(environment.id, named)
     metadata: dict[str, Any] = {"env_spec": json.dumps({**spec, "additional_wrappers": wrappers})}
     if environment.references:
         metadata["ref_min_score"] = environment.references.random

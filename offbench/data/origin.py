@@ -6,6 +6,11 @@ from typing import Any, Literal
 
 from offbench.model import Model
 
+OWN_ENVIRONMENTS = {
+    "offbench/Maze2D-v0": "offbench.envs.maze:Maze2D",
+    "offbench/Adroit-v0": "offbench.envs.adroit:make_adroit",
+}
+
 
 class References(Model):
     """The returns that score 0 and 100."""

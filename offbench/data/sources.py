@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from offbench.data import catalog, minari_store
 from offbench.data.cache import cached
@@ -13,10 +13,8 @@ from offbench.data.dataset import Dataset
 from offbench.data.episodes import from_mappings
 from offbench.data.flat import from_flat
 from offbench.data.origin import Origin
+from offbench.data.tables.layout import Layout
 from offbench.errors import OffbenchError, nearest, reading, unknown
-
-if TYPE_CHECKING:
-    from offbench.data.tables.layout import Layout
 
 _SUFFIXES = {
     "hdf5": (".h5", ".hdf5", ".hdf"),
@@ -33,9 +31,7 @@ def load_dataset(source: Any, **columns: Any) -> Dataset:
     For a table, keywords say what its columns mean, as the flags of `offbench data import` do.
     """
     if columns or _is_data_frame(source):
-        from offbench.data.tables.layout import Layout
-
-        return _load_table(source, Layout.from_keywords(columns))
+        return _load_with_layout(source, Layout.from_keywords(columns))
     if isinstance(source, Dataset):
         return source
     if isinstance(source, Mapping):
@@ -70,6 +66,18 @@ def download(name: str, force: bool = False) -> Path:
 
 def is_table(path: Path) -> bool:
     return path.is_file() and _format_of(path) == "table"
+
+
+def _load_with_layout(source: Any, layout: Layout) -> Dataset:
+    if _is_data_frame(source):
+        return _load_table(source, layout)
+    if isinstance(source, str | os.PathLike) and is_table(Path(source).expanduser()):
+        return _load_table(Path(source).expanduser(), layout)
+    dataset = load_dataset(source)
+    if extra := layout.model_dump(exclude_defaults=True, exclude={"time_limit"}):
+        flag = next(iter(extra)).replace("_", "-")
+        raise OffbenchError(f"--{flag} is for tables, and {dataset.origin.id} is not one.")
+    return dataset.with_time_limit(layout.time_limit) if layout.time_limit else dataset
 
 
 def _load_named(name: str) -> Dataset:
@@ -112,8 +120,6 @@ def _load_path(path: Path) -> Dataset:
             from offbench.data.readers.pickled import read_pickle
 
             return cached(path, path.name, lambda: read_pickle(path, origin))
-    from offbench.data.tables.layout import Layout
-
     return cached(path, path.name, lambda: _load_table(path, Layout()))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -54,7 +55,7 @@ def collect(
     policy = load_policy(source, algorithm=algorithm)
     environment = environment_for(policy, env, allow_entry_points)
     with (
-        make_env(environment, allow_entry_points) as world,
+        closing(make_env(environment, allow_entry_points)) as world,
         randomness.seeded(seed, policy.device),
         devices.threads(1),
     ):
@@ -71,7 +72,7 @@ def collect_behaviour(
     rng = _generator(seed)
     if behaviour.policies:
         checkpoints = load_checkpoints(DATASETS / behaviour.policies)
-        with make_env(environment) as env:
+        with closing(make_env(environment)) as env:
             actors = [
                 PpoActor(checkpoints[c], env.action_space, rng) for c in behaviour.checkpoints
             ]
@@ -79,7 +80,7 @@ def collect_behaviour(
     # Short trips from anywhere; evaluation starts far from the goal and runs much longer.
     anywhere = {**environment.kwargs, "start_distance": 0}
     trips = environment.replace(kwargs=anywhere, max_episode_steps=behaviour.trip_steps)
-    with make_env(trips) as env:
+    with closing(make_env(trips)) as env:
         maze: Any = env.unwrapped
         driver = MazeDriver(maze, rng, behaviour.trip_cells, behaviour.noise)
         return _record(env, environment, [driver], steps, rng, on_progress)

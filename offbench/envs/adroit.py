@@ -1,4 +1,4 @@
-"""Gymnasium-Robotics' Adroit hand, with the rewards and endings that D4RL's files were made with."""
+"""Gymnasium-Robotics' Adroit hand, with the rewards and endings of D4RL's files."""
 
 from __future__ import annotations
 

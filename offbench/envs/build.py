@@ -7,15 +7,16 @@ import importlib
 import io
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from offbench.data.origin import Environment
+from offbench.data.origin import OWN_ENVIRONMENTS, Environment
 from offbench.errors import OffbenchError, unknown
 
-gym.register("offbench/Maze2D-v0", entry_point="offbench.envs.maze:Maze2D")
-gym.register("offbench/Adroit-v0", entry_point="offbench.envs.adroit:make_adroit")
+for _name, _entry_point in OWN_ENVIRONMENTS.items():
+    gym.register(_name, entry_point=_entry_point)
 
 
 def import_robotics() -> None:
@@ -63,7 +64,8 @@ def make_env(environment: Environment, allow_entry_points: bool = False) -> gym.
             _quiet_mujoco(entry_point)
             env = gym.make(spec)
         for wrapper in environment.wrappers:
-            env = load_env_creator(wrapper.entry_point)(env, **wrapper.kwargs)
+            wrap: Any = load_env_creator(wrapper.entry_point)
+            env = wrap(env, **wrapper.kwargs)
     except Exception as error:  # environments raise whatever they like
         raise OffbenchError(
             f"Cannot build the environment {environment.id}: {type(error).__name__}: {error}. "

@@ -28,7 +28,11 @@ def choose_environment(own: Environment | None, name: str | None) -> Environment
 
     chosen = named_by_user(name)
     if own and own.id == chosen.id:
-        return own.replace(entry_point=None)
+        # Naming it vouches for the registered code alone, and wrappers may change the returns.
+        if not own.wrappers:
+            return own.replace(entry_point=None)
+        log.warning("%s is used without the dataset's wrappers, so it gives no score.", own.id)
+        return own.replace(entry_point=None, wrappers=(), references=None)
     if own and own.references:
         log.warning(
             "The data's reference returns belong to %s, so %s gives raw returns and no score.",

@@ -57,7 +57,8 @@ def _table(title: str, records: list[Record]) -> Table:
     columns = _group(records, _column_name, _benchmark_key)
     entries = _group(records, lambda record: record.entry, _method_key)
     column_of = {id(record): name for name, members in columns.items() for record in members}
-    averaged = len(columns) > 1 and all(_scored(members[0]) for members in columns.values())
+    distinct = len({record.dataset.id for record in records}) == len(columns)
+    averaged = len(columns) > 1 and distinct and all(map(_scored, records))
 
     ranked = []
     for entry, members in entries.items():

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import h5py
 import numpy as np
-from gymnasium import Space
 from minari import supported_dataset_versions
 from minari.dataset._storages import get_minari_storage
 from minari.serialization import deserialize_space
@@ -110,15 +110,25 @@ def _hdf5_episodes(path: Path, count: int) -> Iterator[dict[str, Any]]:
             yield {key: read(h5py.h5o.open(group, key.encode())) for key in keys}
 
 
-def _spaces(metadata: dict[str, Any], origin: Origin) -> tuple[Space, Space]:
+def _spaces(metadata: dict[str, Any], origin: Origin) -> tuple[gym.Space, gym.Space]:
     if "observation_space" in metadata and "action_space" in metadata:
         return (
             deserialize_space(metadata["observation_space"]),
             deserialize_space(metadata["action_space"]),
         )
+    environment = origin.environment
+    spec = gym.registry.get(environment.id) if environment else None
+    if (
+        environment
+        and spec
+        and spec.entry_point == environment.entry_point
+        and not environment.wrappers
+    ):
+        with gym.make(spec, **environment.kwargs) as env:
+            return env.observation_space, env.action_space
     raise OffbenchError(
-        f"{origin.id}: metadata.json declares no observation_space or action_space, and offbench "
-        "will not build the environment that it names to find them. Add both to that file."
+        f"{origin.id}: metadata.json declares no observation_space or action_space, and names no "
+        "registered environment to take them from. Add both to that file."
     )
 
 
@@ -130,8 +140,8 @@ def _origin(metadata: dict[str, Any], name: str) -> Origin:
     if not serialised:
         return Origin(id=name, notes=tuple(notes))
     spec = json.loads(serialised)
-    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
-    scored = low is not None and high is not None and np.isfinite([low, high]).all() and low < high
+    low, high = np.array([metadata.get(f"ref_{end}_score") for end in ("min", "max")], float)
+    scored = np.isfinite([low, high]).all() and low < high
     if not scored:
         notes.append("It has no reference returns, so results are raw returns with no score.")
     environment = Environment(

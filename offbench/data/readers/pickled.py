@@ -43,7 +43,7 @@ class _Dtype:
         self.byte_order = state[1]
 
     def build(self) -> np.dtype:
-        return np.dtype(str(self.code)).newbyteorder(self.byte_order)  # type: ignore[call-overload]
+        return np.dtype(str(self.code)).newbyteorder(self.byte_order)  # type: ignore[arg-type]
 
 
 class _Array:

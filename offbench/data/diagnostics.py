@@ -1,0 +1,135 @@
+"""What is likely wrong with a dataset, and how good and how varied it is.
+
+TQ and SACo are from Schweighofer et al. 2021, arXiv 2111.04714.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from offbench.data import statistics
+from offbench.data.dataset import Dataset, chunks
+from offbench.errors import OffbenchError
+
+SAMPLED_ROWS = 200_000
+# A column jumps when it surprises this many times more than usual, and by half its spread.
+JUMP_SIZE = 10
+
+
+@dataclass(frozen=True)
+class Measure:
+    value: float | None
+    basis: str
+
+
+def warnings(dataset: Dataset) -> list[str]:
+    found = statistics.notes(dataset)
+    tables = [(dataset.observations, dataset.observation_space.names)]
+    tables += [(dataset.actions, dataset.action_space.names), (dataset.rewards, ["reward"])]
+    constant = [
+        name
+        for table, names in tables
+        for name, spread in zip(names, np.atleast_1d(np.ptp(table, axis=0)), strict=True)
+        if spread == 0
+    ]
+    if constant:
+        found.append(f"Constant columns, which tell an agent nothing: {', '.join(constant)}.")
+    space = dataset.action_space
+    if space.values is not None:
+        counts = np.bincount(dataset.actions, minlength=space.size)
+        if unused := [str(value) for value, n in zip(space.values, counts, strict=True) if n == 0]:
+            found.append(f"Actions that were never logged: {', '.join(unused)}.")
+    elif outside := statistics.actions_outside(dataset, *space.bounds()):
+        found.append(
+            f"{outside:,} actions are out of bounds ({space}); they run from "
+            f"{dataset.actions.min():g} to {dataset.actions.max():g}. Training clips them."
+        )
+    if len(jumps := suspected_resets(dataset)):
+        episode = int(np.searchsorted(dataset.ends, jumps[0], side="right"))
+        found.append(
+            f"{len(jumps):,} jumps in the observations look like unmarked resets. The first is "
+            f"after step {jumps[0] - dataset.starts[episode]} of episode {episode} (both from 0)."
+        )
+    return found
+
+
+def suspected_resets(dataset: Dataset) -> np.ndarray:
+    """Rows after which several smooth columns jump at once, inside an episode.
+
+    One column jumping alone is more often an impact or an angle that wraps.
+    """
+    observations = dataset.observations
+    inside = np.ones(dataset.steps, bool)
+    inside[dataset.ends - 1] = False
+    candidates = np.flatnonzero(inside[1:-2]) + 1
+    if len(candidates) < 10:
+        return candidates[:0]
+
+    def surprise(rows: np.ndarray) -> np.ndarray:
+        """How far a move is from both the one before and the one after."""
+        before, move, after = (
+            observations[rows + k + 1] - observations[rows + k] for k in (-1, 0, 1)
+        )
+        return np.minimum(np.abs(move - before), np.abs(move - after))
+
+    sample = _spread_over(candidates, SAMPLED_ROWS)
+    moving = (observations[sample + 1] != observations[sample]).mean(axis=0) > 0.5
+    usual, spread = np.quantile(surprise(sample), 0.9, axis=0), observations[sample].std(axis=0)
+    smooth = moving & (usual < 0.5 * spread)
+    limit = np.where(smooth, np.maximum(JUMP_SIZE * usual, 0.5 * spread), np.inf)
+    jumping = [(surprise(candidates[part]) > limit).sum(axis=1) for part in chunks(len(candidates))]
+    return candidates[np.concatenate(jumping) >= (2 if smooth.sum() > 4 else 1)]
+
+
+def trajectory_quality(dataset: Dataset, reference: Dataset | None) -> Measure:
+    """TQ = (mean return − random) / (best − random)"""
+    environment = dataset.origin.environment
+    if environment and environment.references:
+        low, high = environment.references.random, environment.references.expert
+        basis = "0 is a random policy's return and 1 is the expert's."
+    else:
+        returns = (reference or dataset).returns
+        low, high = float(returns.min()), float(returns.max())
+        whose = reference.origin.id if reference else "this dataset"
+        basis = f"With no reference returns, 0 is the worst episode of {whose} and 1 is its best."
+    mean = float(dataset.returns.mean())
+    return Measure((mean - low) / (high - low) if high > low else None, basis)
+
+
+def coverage(dataset: Dataset, reference: Dataset | None, bins: int) -> Measure:
+    """SACo: distinct state-action cells, against a reference's, on one grid and equal samples."""
+    if reference is None:
+        pairs = _pairs(dataset, SAMPLED_ROWS)
+        cells = _distinct_cells(pairs, pairs.min(0), pairs.max(0), bins)
+        return Measure(cells / len(pairs), f"{cells:,} distinct cells in {len(pairs):,} steps.")
+    count = min(dataset.steps, reference.steps, SAMPLED_ROWS)
+    ours, theirs = _pairs(dataset, count), _pairs(reference, count)
+    if ours.shape != theirs.shape:
+        raise OffbenchError(
+            f"{reference.origin.id} cannot be the reference: it has {reference.observation_space} "
+            f"and {reference.action_space} actions, unlike {dataset.origin.id}."
+        )
+    both = np.concatenate([ours, theirs])
+    own, other = (_distinct_cells(p, both.min(0), both.max(0), bins) for p in (ours, theirs))
+    basis = (
+        f"{own:,} distinct cells against {other:,} in {reference.origin.id}, in {count:,} steps."
+    )
+    return Measure(own / other, basis)
+
+
+def _pairs(dataset: Dataset, count: int) -> np.ndarray:
+    rows = _spread_over(np.arange(dataset.steps), count)
+    return np.column_stack([dataset.observations[rows], dataset.actions[rows]])
+
+
+def _spread_over(rows: np.ndarray, count: int) -> np.ndarray:
+    """At random, because a stride could fall in step with the episodes."""
+    return rows if len(rows) <= count else np.random.default_rng(0).choice(rows, count, False)
+
+
+def _distinct_cells(pairs: np.ndarray, low: np.ndarray, high: np.ndarray, bins: int) -> int:
+    width = np.where(high > low, high - low, 1) / bins
+    cells = np.minimum((pairs - low) // width, bins - 1).astype(np.uint8)
+    return len(set(map(bytes, cells)))

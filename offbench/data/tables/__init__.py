@@ -1,0 +1,1 @@
+"""Logs as tables: CSV, TSV, Parquet and DataFrames."""

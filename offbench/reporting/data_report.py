@@ -1,0 +1,70 @@
+"""`offbench data report`: one HTML page that loads nothing from anywhere."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from offbench.data import diagnostics
+from offbench.data.dataset import Dataset
+from offbench.data.statistics import mean_and_std, summary
+from offbench.errors import OffbenchError
+from offbench.files import write_text
+from offbench.reporting import charts
+
+FINE_BINS, COARSE_BINS = 100, 5
+
+
+def write_report(
+    dataset: Dataset, out: Path | None, reference: Dataset | None = None
+) -> tuple[Path, list[str]]:
+    """Returns where the page is, and its warnings."""
+    path = out or Path(re.sub(r"[^\w-]+", "-", dataset.origin.id) + "-report.html")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise OffbenchError(f"--out must end in .html, so that no data is written over: {path}.")
+    warnings = diagnostics.warnings(dataset)
+    observations = dataset.observations
+    columns = zip(
+        dataset.observation_space.names,
+        *mean_and_std(observations),
+        observations.min(0),
+        observations.max(0),
+        strict=True,
+    )
+    templates = Environment(
+        loader=PackageLoader("offbench.reporting"), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters["number"] = charts.number
+    page = templates.get_template("data_report.html").render(
+        facts=summary(dataset),
+        warnings=warnings,
+        quality=diagnostics.trajectory_quality(dataset, reference),
+        coverages={
+            bins: diagnostics.coverage(dataset, reference, bins)
+            for bins in (FINE_BINS, COARSE_BINS)
+        },
+        has_reference=reference is not None,
+        episode_charts=[
+            charts.histogram("Return", dataset.returns, "episodes"),
+            charts.histogram("Length", dataset.lengths, "episodes"),
+            charts.histogram("Reward of a step", dataset.rewards, "steps"),
+        ],
+        action_charts=_action_charts(dataset),
+        columns=columns,
+    )
+    write_text(path, page)
+    return path, warnings
+
+
+def _action_charts(dataset: Dataset) -> list[charts.Chart]:
+    space = dataset.action_space
+    if space.values is not None:
+        counts = np.bincount(dataset.actions, minlength=space.size)
+        return [charts.categories(space.names[0], list(map(str, space.values)), counts, "steps")]
+    return [
+        charts.histogram(name, values, "steps")
+        for name, values in zip(space.names, dataset.actions.T, strict=True)
+    ]
