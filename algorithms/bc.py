@@ -10,7 +10,7 @@ Deviations:
 """
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -33,7 +33,7 @@ class Config(BaseConfig):
 class BC(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
-    presets: ClassVar = {
+    presets = {
         "paper": Preset(Config(), steps=1_000_000),
         "small": Preset(Config(width=128, learning_rate=1e-3)),
     }

@@ -14,7 +14,6 @@ Deviations:
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -44,7 +43,7 @@ class Config(RewardConfig):
 class CQL(offbench.Agent):
     config: Config
     discrete_sibling = "cql_discrete"
-    presets: ClassVar = {
+    presets = {
         "paper": Preset(
             Config(),
             steps=1_000_000,

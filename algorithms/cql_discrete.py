@@ -11,7 +11,6 @@ Deviations:
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -36,7 +35,7 @@ class Config(RewardConfig):
 class DiscreteCQL(offbench.Agent):
     config: Config
     action_types = ("discrete",)
-    presets: ClassVar = {
+    presets = {
         "paper": Preset(Config(batch_size=32), steps=1_000_000),
         "small": Preset(Config(target_period=100, width=128, critic_learning_rate=1e-3)),
     }

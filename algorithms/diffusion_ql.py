@@ -14,7 +14,7 @@ Deviations:
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, Literal
 
 import torch
 from einops import rearrange, repeat
@@ -37,6 +37,7 @@ from offbench.nn import (
 )
 
 LEVEL_EMBEDDING = 16
+ACTIVATIONS = {"mish": nn.Mish, "relu": nn.ReLU}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Config(RewardConfig):
     average_start: NonNegativeInt = 1000  # the update at which averaging begins
     width: PositiveInt = 256  # units in a hidden layer
     depth: PositiveInt = 3  # hidden layers
+    activation: Literal["mish", "relu"] = "mish"  # on a CPU, Mish costs more than the layers do
     actor_learning_rate: PositiveFloat = 3e-4  # follows a cosine to zero
     critic_learning_rate: PositiveFloat = 3e-4  # likewise
     max_grad_norm: PositiveFloat = 5.0  # gradients are clipped to this
@@ -99,11 +101,11 @@ class Actor(nn.Module):
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__()
-        self.action_size = info.action_size
+        self.action_size, activation = info.action_size, ACTIVATIONS[config.activation]
         self.schedule = NoiseSchedule(vp_betas(config.diffusion_steps))
-        self.embed_level = mlp(LEVEL_EMBEDDING, LEVEL_EMBEDDING, 2 * LEVEL_EMBEDDING, 1, nn.Mish)
+        self.embed_level = mlp(LEVEL_EMBEDDING, LEVEL_EMBEDDING, 2 * LEVEL_EMBEDDING, 1, activation)
         inputs = info.action_size + LEVEL_EMBEDDING + info.observation_size
-        self.network = mlp(inputs, info.action_size, config.width, config.depth, nn.Mish)
+        self.network = mlp(inputs, info.action_size, config.width, config.depth, activation)
 
     def forward(self, noisy: Tensor, levels: Tensor, observations: Tensor) -> Tensor:
         level = self.embed_level(sinusoidal_embedding(levels, LEVEL_EMBEDDING))
@@ -120,7 +122,7 @@ class Actor(nn.Module):
 
 class DiffusionQL(offbench.Agent):
     config: Config
-    presets: ClassVar = {
+    presets = {
         "paper": Preset(
             Config(standardize_observations=False), steps=2_000_000, domains=PAPER_DOMAINS
         ),
@@ -132,6 +134,7 @@ class DiffusionQL(offbench.Agent):
                 average_start=0,
                 width=128,
                 depth=2,
+                activation="relu",
                 actor_learning_rate=2e-3,
                 critic_learning_rate=1e-3,
             )
@@ -143,7 +146,7 @@ class DiffusionQL(offbench.Agent):
         self.actor = Actor(config, info)
         self.averaged_actor = frozen_copy(self.actor)
         sizes = info.observation_size, info.action_size, config.width, config.depth
-        self.critics = Critics(*sizes, activation=nn.Mish)
+        self.critics = Critics(*sizes, activation=ACTIVATIONS[config.activation])
         self.target_critics = frozen_copy(self.critics)
         self.actor_optimizer, self.critic_optimizer = (
             Adam(

@@ -14,7 +14,6 @@ Deviations:
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from einops import rearrange
@@ -80,7 +79,7 @@ class DecisionTransformer(offbench.Agent):
     config: Config
     return_scale: Tensor
     action_types = ("continuous", "discrete")
-    presets: ClassVar = {
+    presets = {
         "paper": Preset(
             Config(batch_size=64),
             steps=100_000,

@@ -14,7 +14,6 @@ Deviations, the first three as in CORL:
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -72,7 +71,7 @@ class Actor(nn.Module):
 class IQL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
-    presets: ClassVar = {
+    presets = {
         "paper": Preset(
             Config(),
             steps=1_000_000,
@@ -89,7 +88,7 @@ class IQL(offbench.Agent):
             ),
             domains={
                 "locomotion": {"reward_normalization": "range"},
-                "maze": {"expectile": 0.9, "beta": 10.0},
+                "maze": {"expectile": 0.8, "beta": 10.0},
             },
         ),
     }

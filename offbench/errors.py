@@ -41,13 +41,14 @@ def invalid(subject: object, error: ValidationError) -> OffbenchError:
 @contextmanager
 def reading(subject: object, *failures: type[Exception]) -> Iterator[None]:
     """Reword what a library raises on a damaged file."""
+    damage: tuple[type[Exception], ...] = (OSError, EOFError, *failures)
     try:
         yield
     except OffbenchError:
         raise
     except PermissionError as error:
         raise OffbenchError(f"Cannot read {subject}: permission denied.") from error
-    except (OSError, EOFError, *failures) as error:
+    except damage as error:
         raise OffbenchError(
             f"Cannot read {subject}: it is cut off or damaged ({error}). Get a whole copy of it."
         ) from error

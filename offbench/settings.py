@@ -46,8 +46,9 @@ def require_known(name: str, settings: Iterable[str], known: Iterable[str]) -> N
     for setting in settings:
         if setting not in known:
             raise OffbenchError(
-                f"Unknown flag {flag(setting)} for {name}.{nearest(flag(setting), map(flag, known))}"
-                " Add --help after the algorithm to list its flags."
+                f"Unknown flag {flag(setting)} for {name}."
+                f"{nearest(flag(setting), map(flag, known))} "
+                "Add --help after the algorithm to list its flags."
             )
 
 

@@ -27,6 +27,9 @@ def add_commands(commands: parsing.Commands) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/SUITE")
     parser.add_argument("--workers", type=parsing.positive, metavar="N", help="default: all cores")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--compile", action=argparse.BooleanOptionalAction, help="as for `offbench train`"
+    )
     parser.add_argument("--wandb", action="store_true", help="also log to Weights & Biases")
 
     leaderboard = commands.add("leaderboard", "Tables of results.").add_commands()
@@ -43,7 +46,7 @@ def benchmark(arguments: argparse.Namespace) -> int:
     from offbench.benchmark.sweep import TABLE_FILE, list_jobs, run_sweep
 
     out = arguments.out or RUNS / suite.name
-    flags = {"device": arguments.device, "wandb": arguments.wandb}
+    flags = {name: getattr(arguments, name) for name in ("device", "compile", "wandb")}
     algorithms, seeds = arguments.algorithms or suite.algorithms, arguments.seeds or suite.seeds
     jobs = list_jobs(suite, algorithms, seeds, out, flags)
     outcome = run_sweep(jobs, out, arguments.workers or usable_cores())

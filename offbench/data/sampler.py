@@ -62,7 +62,10 @@ class Sampler:
         )
 
     def pairs(self, batch_size: int, top_fraction: float = 1.0) -> Pairs:
-        rows, _ = self._step_pool(top_fraction).draw(batch_size)
+        if top_fraction == 1:
+            rows = torch.randint(len(self._rewards), (batch_size,), device=self._rewards.device)
+        else:
+            rows, _ = self._step_pool(top_fraction).draw(batch_size)
         return Pairs(
             observations=self._units.observations(self._observations.index_select(0, rows)),
             actions=self._units.actions(self._actions.index_select(0, rows)),

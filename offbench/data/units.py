@@ -18,6 +18,8 @@ class Units(nn.Module):
     observation_scale: Tensor
     action_low: Tensor
     action_high: Tensor
+    action_centre: Tensor
+    action_radius: Tensor
     reward_scale: Tensor
     reward_shift: Tensor
 
@@ -36,6 +38,8 @@ class Units(nn.Module):
             "observation_scale": scale,
             "action_low": low,
             "action_high": high,
+            "action_centre": low / 2 + high / 2,
+            "action_radius": np.where(high > low, high / 2 - low / 2, 1),
             "reward_scale": reward_scale,
             "reward_shift": reward_shift,
         }
@@ -43,7 +47,7 @@ class Units(nn.Module):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
     def observations(self, raw: Tensor) -> Tensor:
-        return (raw - self.observation_mean) / self.observation_scale
+        return (raw - self.observation_mean).div_(self.observation_scale)
 
     def rewards(self, raw: Tensor) -> Tensor:
         return torch.addcmul(self.reward_shift, raw, self.reward_scale)
@@ -52,8 +56,7 @@ class Units(nn.Module):
         """Into [-1, 1]. Those logged beyond the bounds are clipped, as the environment did."""
         if self.discrete:
             return raw
-        span = (self.action_high - self.action_low).clamp(min=torch.finfo(raw.dtype).tiny)
-        return ((2 * raw - (self.action_high + self.action_low)) / span).clamp(-1, 1)
+        return (raw - self.action_centre).div_(self.action_radius).clamp_(-1, 1)
 
     def raw_actions(self, actions: Tensor) -> Tensor:
         if self.discrete:

@@ -65,6 +65,8 @@ class MazeDriver:
 
     def reset(self) -> None:
         self.distances: dict[Cell, int] = {}
+        # Off-centre trips cover the corridors' whole width, and show what touching a wall does.
+        self.aim = CELL_OFFSET + (self.rng.uniform(-0.4, 0.4, 2) if self.trip_cells else 0)
 
     def act(self, observation: np.ndarray, reward: float = 0.0) -> np.ndarray:
         position, velocity = observation[:2], observation[2:]
@@ -73,7 +75,7 @@ class MazeDriver:
         if not self.distances:
             self.distances = self.maze.distances_to(self._destination(cell))
         ahead = min([cell, *neighbours(cell)], key=lambda c: self.distances.get(c, np.inf))
-        push = 10 * (np.add(ahead, CELL_OFFSET) - position) - 2 * velocity
+        push = 10 * (np.add(ahead, self.aim) - position) - velocity
         noisy = push.clip(-1, 1) + self.noise * self.rng.standard_normal(2)
         return noisy.clip(-1, 1).astype(np.float32)
 

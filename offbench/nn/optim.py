@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -53,11 +53,11 @@ class Adam(nn.Module):
         factor = self.schedule(self.steps) if self.schedule else torch.ones_like(self.steps)
         rate = self.learning_rate * factor
         self.steps.add_(1)
-        _, *moments = self._buffers.values()
+        moments: list[Any] = list(self._buffers.values())[1:]
         torch._fused_adamw_(
             self.trained,
             gradients,
-            moments[0::2],  # type: ignore[arg-type]
+            moments[0::2],
             moments[1::2],
             [],
             [self.steps] * len(gradients),

@@ -11,6 +11,10 @@ from torch import Tensor
 from offbench.agent import Agent, Data
 
 
+class NoFastPath(Exception):
+    """The message completes "Training eagerly, because ..."."""
+
+
 class EagerUpdater:
     def __init__(self, agent: Agent, data: Data, device: torch.device) -> None:
         self.agent, self.data, self.device = agent, data, device

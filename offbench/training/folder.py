@@ -17,7 +17,8 @@ from offbench.model import Model
 from offbench.protocol.record import AlgorithmStamp, Mode, SuiteStamp
 
 IDENTITY_FILE = "run.json"
-_OUTPUTS = ("result.json", "metrics.csv", "policy.safetensors", "checkpoint.pt", "algorithm.py")
+_WORTH_KEEPING = ("result.json", "policy.safetensors", "checkpoint.pt")
+_OUTPUTS = (*_WORTH_KEEPING, "metrics.csv", "algorithm.py")
 
 
 class Identity(Model):
@@ -88,6 +89,8 @@ def locked(folder: Path, what: str = "run") -> Iterator[None]:
 def read_identity(folder: Path) -> Identity | None:
     path = folder / IDENTITY_FILE
     if path.exists():
+        if not any((folder / name).exists() for name in _WORTH_KEEPING):
+            return None  # it failed or was stopped at once, so a mended run may take its place
         with reading(path):
             return Identity.parse(path.read_bytes(), path)
     if strays := [name for name in _OUTPUTS if (folder / name).exists()]:

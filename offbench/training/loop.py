@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-import torch
 
 from offbench.evaluation.policy import NonFiniteAction, Policy
 from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
@@ -16,12 +14,11 @@ from offbench.protocol.record import Evaluation
 from offbench.training import checkpoint
 from offbench.training.checkpoint import CHECKPOINT_FILE, History
 from offbench.training.logs import write_metrics
+from offbench.training.modes import Updater
 from offbench.training.plan import Plan
 
 PROGRESS_EPISODES = 3
 
-# Takes one update of the given phase; gives the metrics' names, and their values as one tensor.
-Updater = Callable[[Hashable], tuple[tuple[str, ...], torch.Tensor]]
 Progress = Callable[[int, int], None]  # updates taken, updates planned
 
 

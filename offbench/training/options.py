@@ -33,6 +33,11 @@ class Options(Model):
     progress_checks: NonNegativeInt = Field(
         4, description="evaluations of 3 episodes during training, for the learning curve"
     )
+    compile: bool | None = Field(
+        None,
+        description="run each update as one graph, or with --no-compile never "
+        "(default: on a CPU when the run is long enough to repay it; not on CUDA)",
+    )
     threads: PositiveInt = Field(1, description="CPU threads")
     checkpoint_seconds: NonNegativeFloat = Field(20.0, description="time between checkpoints")
     allow_entry_points: bool = Field(
@@ -43,6 +48,12 @@ class Options(Model):
     def split(cls, keywords: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
         """The options among `keywords`, and the rest, which are the algorithm's settings."""
         own = {name: value for name, value in keywords.items() if name in cls.model_fields}
+        for name, value in own.items():
+            if isinstance(value, bool) and cls.model_fields[name].annotation not in (
+                bool,
+                bool | None,
+            ):
+                raise OffbenchError(f"--{name.replace('_', '-')} needs a value.")
         try:
             options = cls(**own)
         except ValidationError as error:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from offbench import resources, settings
+from offbench.protocol.record import Mode
 from offbench.training.plan import Plan
 
 _LIBRARIES = ("offbench", "torch", "numpy", "gymnasium", "mujoco", "gymnasium-robotics")
@@ -48,7 +49,7 @@ def device_name(device: torch.device) -> str:
     return f"cpu ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
 
 
-def command(plan: Plan) -> str:
+def command(plan: Plan, mode: Mode) -> str:
     """Repeats the run. A user's files appear under their bare names."""
     algorithm, options = plan.recipe.algorithm, plan.options
     flags: dict[str, Any] = {
@@ -56,6 +57,7 @@ def command(plan: Plan) -> str:
         "preset": options.preset,
         "steps": plan.cost.steps,
         "seed": options.seed,
+        "compile": mode != "eager",
         **options.model_dump(include=_OPTIONS_THAT_MATTER, exclude_defaults=True),
         **plan.settings,
     }

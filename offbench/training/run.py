@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from offbench import devices, randomness, settings
-from offbench.data.sampler import Sampler
 from offbench.data.units import reward_recipe
 from offbench.errors import OffbenchError
 from offbench.evaluation import known_code
@@ -27,9 +26,9 @@ from offbench.protocol.record import (
 from offbench.training import checkpoint, folder, logs, provenance
 from offbench.training.checkpoint import CHECKPOINT_FILE, History
 from offbench.training.display import show_progress
-from offbench.training.eager import EagerUpdater
 from offbench.training.folder import Identity
 from offbench.training.loop import Diverged, Loop, Progress
+from offbench.training.modes import make_updater
 from offbench.training.plan import Plan, make_plan
 
 log = logging.getLogger(__name__)
@@ -121,11 +120,13 @@ def _claim(plan: Plan, ended: bool) -> Identity:
 def _train(plan: Plan, identity: Identity, on_progress: Progress) -> Record:
     commit = provenance.commit()  # now, since the checkout may move on while this trains
     policy = plan.recipe.build(plan.cost.steps).to(plan.device)
-    update = EagerUpdater(
-        policy.agent, Sampler(plan.recipe.task.dataset, policy.units), plan.device
-    )
+    resuming = (plan.folder / CHECKPOINT_FILE).exists()
+    update, mode = make_updater(plan, policy, identity.mode if resuming else None)
+    if mode != identity.mode:
+        identity = identity.replace(mode=mode)
+        folder.write_identity(plan.folder, identity)
     history = History()
-    if (plan.folder / CHECKPOINT_FILE).exists():
+    if resuming:
         history = checkpoint.load(plan.folder / CHECKPOINT_FILE, policy)
         log.info("Resuming %s from update %d.", plan.folder, history.step)
 
@@ -187,5 +188,5 @@ def _record(
         device=provenance.device_name(plan.device),
         threads=identity.threads,
         versions=provenance.versions(),
-        command=provenance.command(plan),
+        command=provenance.command(plan, identity.mode),
     )
