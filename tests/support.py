@@ -1,0 +1,143 @@
+"""Small datasets and agents that several test files share."""
+
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import offbench
+from offbench.agent import BaseConfig
+from offbench.data.sampler import Sampler
+from offbench.data.units import Units
+from offbench.training import checkpoint
+from offbench.training.plan import make_plan
+from offbench.training.task import make_task
+
+PENDULUM = "offbench/pendulum/mixed-v0"
+CARTPOLE = "offbench/cartpole/mixed-v0"
+AGENTS = Path(__file__).parent / "agents"
+FIXTURES = Path(__file__).parent / "fixtures"
+OFFBENCH = [sys.executable, "-m", "offbench"]
+RAW = BaseConfig(standardize_observations=False)
+FAST = {"episodes": 2, "progress_checks": 0}
+
+
+def rows(observations, rewards=None, **others):
+    """Flat arrays whose action equals the observation."""
+    column = np.array(observations, np.float32).reshape(len(observations), -1)
+    rewards = np.zeros(len(column)) if rewards is None else rewards
+    return {"observations": column, "actions": column.copy(), "rewards": rewards, **others}
+
+
+def fixture_f(**others):
+    return rows(
+        [0, 1, 10, 11], [1, 2, 3, 4], timeouts=[0, 1, 0, 0], terminals=[0, 0, 0, 1], **others
+    )
+
+
+def random_rows(steps=60, observation_size=3, action_size=2, discrete=False, seed=0):
+    rng = np.random.default_rng(seed)
+    continuous = rng.uniform(-1, 1, (steps, action_size)).astype(np.float32)
+    return {
+        "observations": rng.normal(1, 2, (steps, observation_size)).astype(np.float32),
+        "actions": rng.integers(3, size=steps) if discrete else continuous,
+        "rewards": rng.normal(size=steps).astype(np.float32),
+        "terminals": np.arange(steps) % 20 == 6,
+        "timeouts": np.arange(steps) % 20 == 19,
+    }
+
+
+def sampler_of(source, config=RAW):
+    task = make_task(offbench.load_dataset(source), None)
+    units = Units(config, task.info)
+    torch.manual_seed(0)
+    return Sampler(task.dataset, units), units
+
+
+def build(algorithm, source, steps=100, **settings):
+    """An untrained policy, and a sampler for it."""
+    plan = make_plan(algorithm, source, {"steps": steps, **settings})
+    torch.manual_seed(0)
+    policy = plan.recipe.build(steps)
+    return policy, Sampler(plan.recipe.task.dataset, policy.units)
+
+
+def weights(run):
+    return load_file(Path(run) / "policy.safetensors")
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def interrupted(monkeypatch, step, *arguments, **keywords):
+    """Trains as far as the checkpoint after `step` updates."""
+    save = checkpoint.save
+
+    def save_and_stop(path, policy, history):
+        save(path, policy, history)
+        if history.step == step:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "save", save_and_stop)
+        offbench.train(*arguments, checkpoint_seconds=0, **keywords)
+
+
+def python(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def save_hdf5(path, tree):
+    def fill(group, node):
+        for key, value in node.items():
+            if isinstance(value, dict):
+                fill(group.create_group(key), value)
+            else:
+                group[key] = value
+
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        fill(file, tree)
+    return path
+
+
+def save_minari(name, episodes, observation_space, action_space, **keywords):
+    """Written by Minari itself. Each episode is (observations, actions), and pays 1 a step."""
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    buffers = []
+    for index, (observations, actions) in enumerate(episodes):
+        last = np.arange(len(actions)) == len(actions) - 1
+        flags = {"terminations": last & (index == 0), "truncations": last & (index > 0)}
+        rewards = np.ones(len(actions))
+        buffers.append(
+            EpisodeBuffer(observations=observations, actions=actions, rewards=rewards, **flags)
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        dataset = minari.create_dataset_from_buffers(
+            name,
+            buffers,
+            observation_space=observation_space,
+            action_space=action_space,
+            **keywords,
+        )
+    return Path(dataset.storage.data_path)

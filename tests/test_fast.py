@@ -1,0 +1,226 @@
+"""Speed never changes the answer: fast paths follow the eager one, or are refused with a reason."""
+
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import AGENTS, FAST, build, interrupted, random_rows, same_weights, weights
+
+import offbench
+from offbench import OffbenchError, resources
+from offbench.agent import BaseConfig
+from offbench.data.sampler import Sampler
+from offbench.loader import find_algorithm
+from offbench.nn import Adam, mlp
+from offbench.protocol.suite import load_suite
+from offbench.settings import setting_names
+from offbench.training import modes
+from offbench.training.eager import NoFastPath
+from offbench.training.fast.lowering import DECOMPOSITIONS
+from offbench.training.fast.noise import hoist_noise
+from offbench.training.fast.trace import require_capturable, trace_update
+from offbench.training.plan import make_plan
+
+NAMES = resources.algorithm_names()
+QUICK = ("iql", "cql_discrete")
+EVERY_ALGORITHM = [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in NAMES]
+# Small, with every schedule, phase and source of noise at work within 60 updates.
+LIVELY = {
+    "batch_size": 32,
+    "width": 16,
+    "dropout": 0.1,
+    "actor_dropout": 0.1,
+    "target_period": 7,
+    "warmup_steps": 20,
+    "average_start": 10,
+    "average_period": 3,
+    "target_gap": 1.0,
+    "activation": "mish",
+}
+UPDATES = 60
+
+
+def lively(name):
+    agent_class = find_algorithm(name).agent_class
+    settings = {key: value for key, value in LIVELY.items() if key in setting_names(agent_class)}
+    return random_rows(discrete="continuous" not in agent_class.action_types), settings
+
+
+def flat(tensors):
+    return torch.cat([tensor.flatten().float() for tensor in tensors.values()])
+
+
+def assert_follows_eager_and_resumes_exactly(name, mode, monkeypatch, device):
+    source, settings = lively(name)
+    keywords = {"steps": UPDATES, "device": device, **settings}
+    eager = offbench.train(name, source, out="eager", compile=False, **keywords)
+    fast = offbench.train(name, source, out="fast", compile=True, **keywords)
+    assert (eager.record.mode, fast.record.mode) == ("eager", mode)
+
+    logs = [np.genfromtxt(run.folder / "metrics.csv", delimiter=",")[1:] for run in (fast, eager)]
+    np.testing.assert_allclose(*logs, rtol=2e-3, atol=2e-4)
+    start = flat(dict(sorted(build(name, source, UPDATES, **settings)[0].weights().items())))
+    fast_end, end = (flat(dict(sorted(weights(run).items()))) for run in (fast, eager))
+    assert (fast_end - end).norm() < 0.02 * (end - start).norm()
+
+    interrupted(monkeypatch, 25, name, source, out="parts", compile=True, **keywords)
+    resumed = offbench.train(name, source, out="parts", compile=False, **keywords)
+    assert resumed.record.mode == mode and "--compile" in resumed.record.command
+    assert same_weights(weights(fast), weights(resumed))
+
+
+@pytest.mark.parametrize("name", EVERY_ALGORITHM)
+def test_compiled_updates_follow_eager_ones_and_resume_exactly(name, monkeypatch):
+    assert_follows_eager_and_resumes_exactly(name, "compiled", monkeypatch, "cpu")
+
+    # Another seed, length and dataset need no compiler; nor may a run resume without its library.
+    source, settings = lively(name)
+    source["rewards"] *= 2
+    keywords = {"steps": 40, "seed": 1, "compile": True, "out": "cached", **settings}
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    interrupted(monkeypatch, 5, name, source, **keywords)
+    assert json.loads(Path("cached/run.json").read_text())["mode"] == "compiled"
+    monkeypatch.setenv("OFFBENCH_CACHE", "empty")
+    with pytest.raises(OffbenchError, match="began in compiled mode.*no C\\+\\+ compiler"):
+        offbench.train(name, source, **keywords)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", NAMES)
+def test_cuda_graphs_follow_eager_updates_and_resume_exactly(name, monkeypatch):
+    assert_follows_eager_and_resumes_exactly(name, "cuda-graph", monkeypatch, "cuda")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_algorithm_can_be_captured(name):
+    source, settings = lively(name)
+    policy, data = build(name, source, UPDATES, **settings)
+    phases = set(map(policy.agent.phase, range(UPDATES)))
+    traces = [trace_update(policy.agent, data, phase) for phase in phases]
+    require_capturable(policy.agent, data, traces)
+    for trace in traces:
+        hoist_noise(trace.graph)
+        assert trace.metric_names
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_tensor_follows_the_agent_to_its_device(name):
+    """The meta device holds no values, and will not mix with tensors left on the CPU."""
+    source, settings = lively(name)
+    plan = make_plan(name, source, {"steps": UPDATES, **settings})
+    policy = plan.recipe.build(UPDATES)
+    with pytest.MonkeyPatch.context() as patch:
+        # As on CUDA, where moving a module keeps its parameters' identity.
+        patch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+        patch.setattr(torch, "_fused_adamw_", lambda *tensors, **_: assert_on_meta(tensors))
+        agent = policy.to("meta").agent
+        data = Sampler(plan.recipe.task.dataset, policy.units)
+        for phase in plan.cost.update_flops:
+            assert_on_meta([agent.update(agent.sample(data), phase).values()])
+
+
+def assert_on_meta(groups):
+    assert {tensor.device.type for group in groups for tensor in group} == {"meta"}
+
+
+@dataclass(frozen=True)
+class Config(BaseConfig):
+    fault: str = ""
+
+
+class Faulty(offbench.Agent):
+    config: Config
+
+    def __init__(self, config, info):
+        super().__init__(config, info)
+        self.actor = mlp(info.observation_size, info.action_size, 4, 1)
+        self.optimizer = Adam(self.actor.parameters(), 0.01)
+        self.register_buffer("average", torch.zeros(()))
+        self.count, self.loose = 0, torch.ones(())
+
+    def sample(self, data):
+        if self.config.fault == "batch sizes":
+            return data.pairs(int(torch.randint(2, 99, ())))
+        return data.pairs(8)
+
+    def update(self, batch, phase):
+        error = (self.actor(batch.observations) - batch.actions).square()
+        match self.config.fault:
+            case "item":
+                error = error / error.max().item()
+            case "branch":
+                error = error if error.sum() > 1 else 2 * error
+            case "mask":
+                error = error[error > 0.01]
+            case "counter":
+                self.count += 1
+            case "python noise":
+                error = error * random.random()
+            case "rebinding":
+                self.average = self.average + 1
+            case "loose tensor":
+                error = error * self.loose
+            case "host tensor":
+                error = error * torch.tensor([1.0, 2.0])
+        self.optimizer.minimize(error.mean())
+        return {"loss": error.mean()}
+
+    def act(self, step, memory):
+        return self.actor(step.observations)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("item", r"reads a tensor's value in Python \(item at test_fast.py:\d+"),
+        ("branch", "reads a tensor's value in Python"),
+        ("mask", "indexes by a mask"),
+        ("counter", "changes self.count"),
+        ("python noise", "changes Python's random state"),
+        ("rebinding", "replaces a buffer"),
+        ("loose tensor", "neither parameter nor buffer"),
+        ("batch sizes", "shapes of its batches change"),
+        ("host tensor", "makes a tensor from Python numbers"),
+    ],
+)
+def test_what_a_graph_would_freeze_is_caught_on_the_cpu(fault, reason):
+    policy, data = build(Faulty, random_rows(), fault=fault)
+    with pytest.raises(NoFastPath, match=reason):
+        require_capturable(policy.agent, data, [trace_update(policy.agent, data, None)])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "reason"),
+    [("bc", "there is no C++ compiler"), (AGENTS / "stock_torch.py", "it ")],
+    ids=["no compiler", "untraceable"],
+)
+def test_falling_back_takes_one_line_and_changes_nothing(algorithm, reason, monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    source = random_rows(action_size=1)
+    asked = offbench.train(algorithm, source, steps=8, compile=True, out="asked")
+    (line,) = [message for message in caplog.messages if "eagerly" in message]
+    assert line.startswith(f"Training eagerly, because {reason}") and "\n" not in line
+    assert asked.record.mode == "eager" and "--no-compile" in asked.record.command
+    assert same_weights(weights(asked), weights(offbench.train(algorithm, source, steps=8)))
+
+
+def test_compiling_is_the_default_only_when_there_is_enough_work_to_repay_it():
+    def mode(suite=None, **keywords):
+        return modes.wanted_mode(make_plan("iql", random_rows(), {**FAST, **keywords}, suite))
+
+    assert mode(steps=1000) == mode(steps=10**5, compile=False) == "eager"
+    assert mode(steps=10**5) == mode(steps=1000, compile=True) == "compiled"
+    assert mode(load_suite("core")) == "compiled"
+
+
+def test_the_rewritten_mish_is_mish():
+    inputs = torch.linspace(-100, 100, 2001, requires_grad=True)
+    outputs = torch.nn.functional.mish(inputs)
+    (slopes,) = torch.autograd.grad(outputs.sum(), inputs)
+    aten = torch.ops.aten
+    torch.testing.assert_close(DECOMPOSITIONS[aten.mish.default](inputs), outputs)
+    torch.testing.assert_close(DECOMPOSITIONS[aten.mish_backward.default](1, inputs), slopes)

@@ -1,0 +1,68 @@
+"""`offbench data report` and the measures in it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import CARTPOLE, PENDULUM, random_rows, rows, save_hdf5
+
+import offbench
+from offbench.data import catalog, diagnostics
+from offbench.data.origin import Environment, References
+
+
+def test_trajectory_quality():
+    dataset = offbench.load_dataset(rows(range(3), [10, 20, 60], terminals=[1, 1, 1]))
+    assert diagnostics.trajectory_quality(dataset, None).value == pytest.approx(20 / 50)
+    environment = Environment(id="x", references=References(random=-20, expert=80))
+    assert (
+        diagnostics.trajectory_quality(dataset.with_origin(environment=environment), None).value
+        == 0.5
+    )
+
+
+def test_coverage_joins_state_and_action_on_a_shared_grid():
+    def pairs(states, actions):
+        return offbench.load_dataset(rows(states) | {"actions": np.array(actions, float)})
+
+    narrow, wide = pairs([0, 0.01, 10, 10], [10, 10, 0, 0]), pairs([0, 0, 10, 10], [0, 10, 0, 10])
+    assert diagnostics.coverage(narrow, wide, 100).value == 2 / 4
+    assert diagnostics.coverage(wide, narrow, 100).value == 4 / 2
+    assert diagnostics.coverage(narrow, None, 100).value == 2 / 4
+
+
+@pytest.mark.parametrize("name", catalog.built_in())
+def test_resets_are_suspected_only_once_their_marks_are_gone(name):
+    dataset = offbench.load_dataset(name)
+    assert len(diagnostics.suspected_resets(dataset)) == 0
+    found = diagnostics.suspected_resets(offbench.load_dataset(rows(dataset.observations)))
+    assert set(found + 1) <= set(dataset.ends) and len(found) > dataset.episodes * 0.7
+
+
+def test_the_page_warns_and_keeps_a_users_text_as_text(offbench_cli):
+    time = np.arange(300)
+    table = {
+        "obs_<script>": 5.0,
+        "obs_x": time % 100,
+        "obs_y": 0.5 * time,
+        "action": np.sin(time) * 3,
+    }
+    pd.DataFrame(table | {"reward": time % 2}).to_csv("log.csv")
+    printed = offbench_cli("data", "report", "log.csv", "--env", "Pendulum-v1").out
+    page = Path("log-csv-report.html").read_text()
+    for warning in ("tell an agent nothing: obs_", "out of bounds", "2 jumps", "after step 99 of"):
+        assert warning in printed and warning in page
+    assert "obs_&lt;script&gt;" in page and not re.search("<script|src=|href=|url\\(|http", page)
+    assert page.count("<svg") == 4
+
+
+def test_reports_of_discrete_data_of_one_step_and_against_a_reference(offbench_cli):
+    offbench_cli("data", "report", CARTPOLE, "--reference", CARTPOLE, "--out", "a.html")
+    assert "the commonest is" in Path("a.html").read_text()
+    offbench_cli("data", "report", save_hdf5("one.h5", random_rows(1)), "--out", "b.html")
+    assert "nan" not in Path("b.html").read_text()
+    misfit = offbench_cli("data", "report", CARTPOLE, "--reference", PENDULUM, status=2)
+    assert "cannot be the reference" in misfit.err
+    assert ".html" in offbench_cli("data", "report", "one.h5", "--out", "one.h5", status=2).err

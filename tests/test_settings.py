@@ -1,0 +1,117 @@
+"""Presets and settings: each is checked, each reaches the agent, and each does something."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from support import AGENTS, build, random_rows
+
+import offbench
+from offbench import OffbenchError, resources, settings
+from offbench.data import catalog
+from offbench.loader import find_algorithm
+from offbench.training.plan import make_plan
+
+NAMES = resources.algorithm_names()
+# Values under which every other setting applies within a few updates.
+BASE = {
+    "batch_size": 16,
+    "width": 8,
+    "target_period": 2,
+    "max_weight": 1.0,
+    "max_grad_norm": 0.05,
+    "warmup_steps": 2,
+    "reward_normalization": "none",
+}
+OTHER_VALUES = {
+    "reward_normalization": "standard",
+    "target_gap": 1.0,
+    "min_gap": 100.0,
+    "target_return": 50.0,
+    "return_scale": 3.0,
+    "heads": 2,
+    "activation": "mish",
+}
+
+
+def config_fields(name):
+    return settings.setting_names(find_algorithm(name).agent_class)
+
+
+def outcome(name, changes):
+    discrete = "continuous" not in find_algorithm(name).agent_class.action_types
+    policy, data = build(name, random_rows(discrete=discrete), steps=6, **changes)
+    agent = policy.agent
+    for step in range(6):
+        agent.update(agent.sample(data), agent.phase(step))
+    actions = [policy.eval().act([0.1 * step, 0.2, 0.3]) for step in range(3)]
+    trained = torch.cat([parameter.detach().flatten() for parameter in agent.parameters()])
+    return agent.config, [*np.ravel(actions).tolist(), *trained.tolist()]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_setting_changes_the_weights_or_the_actions(name):
+    base = {key: value for key, value in BASE.items() if key in config_fields(name)}
+    config, expected = outcome(name, base)
+    assert outcome(name, base)[1] == expected
+    for field, value in dataclasses.asdict(config).items():
+        if field in OTHER_VALUES:
+            other = OTHER_VALUES[field]
+        elif isinstance(value, bool):
+            other = not value
+        else:
+            other = value + 1 if isinstance(value, int) else value / 2 or 0.25
+        assert outcome(name, base | {field: other})[1] != expected, field
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_presets_are_valid_in_every_domain_and_fields_are_documented(name):
+    agent_class = find_algorithm(name).agent_class
+    assert set(agent_class.presets) == {"paper", "small"}
+    tags = {"locomotion", "maze", "antmaze", "adroit", "kitchen", *catalog.d4rl()}
+    tags |= {dataset.split("-")[0] for dataset in catalog.d4rl()}
+    for preset in agent_class.presets.values():
+        assert set(preset.domains) <= tags
+        for tag, changes in preset.domains.items():
+            config, steps = settings.resolve(preset, [tag], {})
+            assert {**vars(config), "steps": steps}.items() >= changes.items()
+    comments = settings.field_comments(settings.config_class(agent_class))
+    assert [field for field in config_fields(name) if not comments.get(field)] == []
+
+
+def test_domain_then_task_then_dataset_then_the_user():
+    preset = find_algorithm("diffusion_ql").agent_class.presets["paper"]
+    config, steps = settings.resolve(preset, ["adroit", "pen", "pen-cloned-v1"], {"width": "32"})
+    assert (config.eta, config.actor_learning_rate, config.width, steps) == (0.1, 3e-5, 32, 10**6)
+
+
+def test_an_unknown_domain_gets_the_locomotion_settings():
+    plan = make_plan("iql", random_rows(), {"preset": "paper"})
+    assert plan.recipe.task.info.domain == "unknown"
+    assert (plan.recipe.config.reward_normalization, plan.cost.steps) == ("range", 1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "keywords", "message"),
+    [
+        ("iql", {"expectile": 1.5}, "--expectile cannot be 1.5"),
+        ("iql", {"batch_size": "many"}, "--batch-size cannot be 'many'"),
+        ("iql", {"reward_shift": "nan"}, "must be finite"),
+        ("iql", {"width": True}, "--width needs a value"),
+        ("iql", {"steps": True}, "--steps needs a value"),
+        ("iql", {"steps": 0}, "--steps cannot be 0"),
+        ("iql", {"seed": -1}, "--seed cannot be -1"),
+        ("dt", {"heads": 3}, "width must be a multiple of heads"),
+        ("cql", {"target_period": 5}, "Unknown flag --target-period for cql"),
+    ],
+)
+def test_bad_settings_are_refused(algorithm, keywords, message):
+    with pytest.raises(OffbenchError, match=message):
+        offbench.train(algorithm, random_rows(), **keywords)
+
+
+@pytest.mark.parametrize(("text", "sizes"), [("4", [4]), ("4,5", [4, 5]), (["4", "5"], [4, 5])])
+def test_a_tuple_setting_can_be_typed(text, sizes):
+    plan = make_plan(AGENTS / "stock_torch.py", random_rows(), {"sizes": text})
+    assert plan.settings == {"sizes": sizes}

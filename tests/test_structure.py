@@ -1,0 +1,56 @@
+"""The rules that keep the code readable."""
+
+import ast
+import re
+
+import pytest
+
+from offbench import resources
+
+LAYERS = [
+    "cli",
+    "benchmark",
+    "deploy",
+    "reporting",
+    "training",
+    "evaluation",
+    "protocol",
+    "envs",
+    "data",
+]
+SOURCES = sorted(resources.PACKAGE.rglob("*.py"))
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def depth(name):
+    return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+
+
+def test_imports_point_down():
+    upward = [
+        (path.name, name)
+        for path in SOURCES
+        if not (path.parent == resources.PACKAGE and path.name.startswith("__"))
+        for name in imported(path)
+        if name.startswith("offbench.")
+        and depth(name.split(".")[1]) < depth(path.relative_to(resources.PACKAGE).parts[0])
+    ]
+    assert upward == []
+
+
+def test_the_harness_names_no_algorithm():
+    quoted = re.compile(f"""["']({"|".join(resources.algorithm_names())})["']""")
+    assert [path.name for path in SOURCES if quoted.search(path.read_text())] == []
+
+
+@pytest.mark.parametrize("name", resources.algorithm_names())
+def test_an_algorithm_sees_only_the_contract_and_the_shared_blocks(name):
+    ours = [n for n in imported(resources.ALGORITHMS / f"{name}.py") if n.startswith("offbench.")]
+    assert ours and all(n.startswith(("offbench.agent.", "offbench.nn.")) for n in ours)
