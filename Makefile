@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PEER := .venv-peer/.installed
 
-.PHONY: install test test-all lint benchmark speed parity scale
+.PHONY: install test test-all test-slurm lint benchmark site speed parity scale
 
 install: $(READY)
 
@@ -20,6 +21,10 @@ test: $(READY)
 test-all: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8
 
+# Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-slurm: $(READY)
+	tests/slurm-cluster.sh $(BIN)/pytest tests/test_slurm.py
+
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -31,5 +36,18 @@ benchmark: benchmark-quick
 benchmark-%: $(READY)
 	$(BIN)/offbench benchmark $* $(ARGS)
 
+site: $(READY)
+	$(BIN)/offbench leaderboard check
+	$(BIN)/offbench leaderboard build --out site
+
 scale: $(READY)
 	$(BIN)/python benchmarks/scale.py $(ARGS)
+
+# d3rlpy pins an older Gymnasium, so it gets an environment of its own.
+$(PEER): benchmarks/peer-requirements.txt
+	test -x .venv-peer/bin/pip || $(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet --requirement $<
+	touch $@
+
+speed parity: $(READY) $(PEER)
+	$(BIN)/python benchmarks/$@.py $(ARGS)

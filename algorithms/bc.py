@@ -33,6 +33,8 @@ class Config(BaseConfig):
 class BC(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
+    claims = {"stitching": False, "two_modes": False}
+    search_space = {"learning_rate": (3e-4, 1e-3, 3e-3, 1e-2)}
     presets = {
         "paper": Preset(Config(), steps=1_000_000),
         "small": Preset(Config(width=128, learning_rate=1e-3)),

@@ -43,6 +43,8 @@ class Config(RewardConfig):
 class CQL(offbench.Agent):
     config: Config
     discrete_sibling = "cql_discrete"
+    claims = {"values": True, "stitching": True}
+    search_space = {"alpha": (0.1, 1.0, 5.0, 20.0)}
     presets = {
         "paper": Preset(
             Config(),
@@ -171,6 +173,9 @@ class CQL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.policy(step.observations).mode
+
+    def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.critics(observations, actions).amin(0)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,8 @@ class Config(RewardConfig):
 class DiscreteCQL(offbench.Agent):
     config: Config
     action_types = ("discrete",)
+    claims = {"values": True, "stitching": True}
+    search_space = {"alpha": (0.1, 0.3, 1.0, 4.0)}
     presets = {
         "paper": Preset(Config(batch_size=32), steps=1_000_000),
         "small": Preset(Config(target_period=100, width=128, critic_learning_rate=1e-3)),
@@ -74,6 +76,9 @@ class DiscreteCQL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.critic(step.observations).argmax(-1)
+
+    def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.critic(observations).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
 
 if __name__ == "__main__":

@@ -122,6 +122,8 @@ class Actor(nn.Module):
 
 class DiffusionQL(offbench.Agent):
     config: Config
+    claims = {"values": True, "stitching": True, "two_modes": True}
+    search_space = {"eta": (0.1, 0.3, 1.0, 3.0)}
     presets = {
         "paper": Preset(
             Config(standardize_observations=False), steps=2_000_000, domains=PAPER_DOMAINS
@@ -129,6 +131,7 @@ class DiffusionQL(offbench.Agent):
         "small": Preset(
             Config(
                 batch_size=128,
+                eta=0.3,
                 target_rate=0.02,
                 average_period=1,
                 average_start=0,
@@ -172,9 +175,7 @@ class DiffusionQL(offbench.Agent):
 
     def diffusion_loss(self, batch: Transitions) -> Tensor:
         """(ε − ε(√ᾱₖ·a + √(1 − ᾱₖ)·ε, s, k))²"""
-        noise = torch.randn_like(batch.actions)
-        levels = torch.randint(self.config.diffusion_steps, (len(noise),), device=noise.device)
-        noisy = self.actor.schedule.add_noise(batch.actions, levels, noise)
+        noisy, levels, noise = self.actor.schedule.corrupt(batch.actions)
         return F.mse_loss(self.actor(noisy, levels, batch.observations), noise)
 
     def q_loss(self, batch: Transitions) -> Tensor:
@@ -203,6 +204,9 @@ class DiffusionQL(offbench.Agent):
         # Adding Gumbel noise before the argmax draws from softmax(Q).
         chosen = (q - torch.empty_like(q).exponential_().log()).argmax(0)
         return candidates[chosen, torch.arange(len(chosen), device=q.device)]
+
+    def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.critics(observations, actions).amin(0)
 
 
 if __name__ == "__main__":

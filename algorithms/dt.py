@@ -23,7 +23,7 @@ from torch.nn import functional as F
 
 import offbench
 from offbench.agent import BaseConfig, Data, Fraction, Info, Memory, Metrics, Preset, Step, Windows
-from offbench.nn import Adam, CausalTransformer, cosine_decay, linear_warmup
+from offbench.nn import Adam, Transformer, cosine_decay, linear_warmup
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Model(nn.Module):
         self.embed_time = nn.Embedding(self.longest + 1, width, padding_idx=self.longest)
         nn.init.zeros_(self.embed_time.weight)
         self.norm = nn.LayerNorm(width)
-        self.transformer = CausalTransformer(width, config.depth, config.heads, config.dropout)
+        self.transformer = Transformer(width, config.depth, config.heads, config.dropout)
         self.head = nn.Linear(width, info.action_size)
 
     def forward(
@@ -79,6 +79,8 @@ class DecisionTransformer(offbench.Agent):
     config: Config
     return_scale: Tensor
     action_types = ("continuous", "discrete")
+    claims = {"conditioning": True}
+    search_space = {"context": (2, 8), "learning_rate": (1e-3, 3e-3)}
     presets = {
         "paper": Preset(
             Config(batch_size=64),
@@ -115,14 +117,15 @@ class DecisionTransformer(offbench.Agent):
         self.model = Model(config, info)
         largest = max(abs(info.return_min), abs(info.return_max)) or 1.0
         self.register_buffer("return_scale", torch.tensor(config.return_scale or largest))
-        self.warmup = linear_warmup(config.warmup_steps)
-        self.decay = cosine_decay(info.steps) if config.decay_learning_rate else torch.ones_like
+        schedule = linear_warmup(config.warmup_steps)
+        if config.decay_learning_rate:
+            schedule = cosine_decay(info.steps, config.warmup_steps)
         self.optimizer = Adam(
             self.model.parameters(),
             config.learning_rate,
             weight_decay=config.weight_decay,
             max_grad_norm=config.max_grad_norm,
-            schedule=lambda step: self.warmup(step) * self.decay(step),
+            schedule=schedule,
         )
 
     def sample(self, data: Data) -> Windows:

@@ -17,17 +17,17 @@ from dataclasses import dataclass
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 import offbench
 from offbench.agent import Fraction, Info, Memory, Metrics, Preset, RewardConfig, Step, Transitions
 from offbench.nn import (
     Adam,
+    CategoricalActor,
     Critics,
+    GaussianActor,
     cosine_decay,
     frozen_copy,
-    gaussian_log_prob,
     mlp,
     polyak_update,
 )
@@ -47,30 +47,11 @@ class Config(RewardConfig):
     critic_learning_rate: PositiveFloat = 3e-4  # for Q and V
 
 
-class Actor(nn.Module):
-    """A Gaussian with a tanh on its mean and one learned spread; or logits."""
-
-    def __init__(self, config: Config, info: Info) -> None:
-        super().__init__()
-        self.discrete = info.discrete
-        sizes = info.observation_size, info.action_size, config.width, config.depth
-        self.network = mlp(*sizes, dropout=config.actor_dropout)
-        self.log_std = nn.Parameter(torch.zeros(info.action_size))
-
-    def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
-        output = self.network(observations)
-        if self.discrete:
-            return -F.cross_entropy(output, actions, reduction="none")
-        return gaussian_log_prob(actions, torch.tanh(output), self.log_std.clamp(-5, 2))
-
-    def mode(self, observations: Tensor) -> Tensor:
-        output = self.network(observations)
-        return output.argmax(-1) if self.discrete else torch.tanh(output)
-
-
 class IQL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
+    claims = {"values": True, "stitching": True}
+    search_space = {"expectile": (0.7, 0.9), "beta": (3.0, 10.0)}
     presets = {
         "paper": Preset(
             Config(),
@@ -95,8 +76,10 @@ class IQL(offbench.Agent):
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
-        self.actor = Actor(config, info)
-        self.critics = Critics(info.observation_size, info.action_size, config.width, config.depth)
+        sizes = info.observation_size, info.action_size, config.width, config.depth
+        actor_class = CategoricalActor if info.discrete else GaussianActor
+        self.actor = actor_class(*sizes, dropout=config.actor_dropout)
+        self.critics = Critics(*sizes)
         self.target_critics = frozen_copy(self.critics)
         self.value = mlp(info.observation_size, 1, config.width, config.depth)
         self.actor_optimizer = Adam(
@@ -143,6 +126,9 @@ class IQL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.mode(step.observations)
+
+    def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.critics(observations, actions).amin(0)
 
 
 if __name__ == "__main__":

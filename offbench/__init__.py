@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from offbench.data.sources import load_dataset
     from offbench.errors import OffbenchError
     from offbench.evaluation.policy import load_policy
+    from offbench.reporting.frames import load_results
     from offbench.training.run import train
 
-__all__ = ["Agent", "OffbenchError", "load_dataset", "load_policy", "main", "train"]
+__all__ = ["Agent", "OffbenchError", "load_dataset", "load_policy", "load_results", "main", "train"]
 
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "OffbenchError": "offbench.errors",
     "load_dataset": "offbench.data.sources",
     "load_policy": "offbench.evaluation.policy",
+    "load_results": "offbench.reporting.frames",
     "main": "offbench.cli",
     "train": "offbench.training.run",
 }

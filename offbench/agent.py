@@ -6,7 +6,7 @@ integers from 0. The harness converts to and from the environment's units.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Protocol
 
@@ -95,13 +95,19 @@ class Transitions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sarsa(Transitions):
+    next_actions: Tensor  # what the log did next; zero where the episode had ended
+    continues: Tensor  # (batch,), 1.0 where there was a next action
+
+
+@dataclass(frozen=True, kw_only=True)
 class Windows:
-    """Consecutive steps of one episode. Where it ends early, the rest is zero and masked."""
+    """Consecutive steps of one episode. Those beyond its ends are padding, and masked."""
 
     observations: Tensor  # (batch, time, observation)
     actions: Tensor
     rewards: Tensor  # (batch, time)
-    returns_to_go: Tensor  # undiscounted, including the step's own reward
+    returns_to_go: Tensor  # to the episode's end, including the step's own reward
     timesteps: Tensor  # steps since the episode began
     mask: Tensor  # 1.0 on real steps
 
@@ -122,7 +128,18 @@ class Data(Protocol):
 
     def pairs(self, batch_size: int, top_fraction: float = 1.0) -> Pairs: ...
 
-    def windows(self, batch_size: int, length: int) -> Windows: ...
+    def sarsa(self, batch_size: int) -> Sarsa: ...
+
+    def windows(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        history: int = 0,  # this many of the steps come before the one that was drawn
+        repeat_edges: bool = False,  # pad with the nearest real step, not with zeros
+        discount: float = 1.0,  # of the returns-to-go
+        termination_reward: float = 0.0,  # added to the reward of a step that terminates
+    ) -> Windows: ...
 
 
 class Agent(nn.Module):
@@ -131,6 +148,10 @@ class Agent(nn.Module):
     presets: ClassVar[Mapping[str, Preset]] = {}  # without any, the config's defaults are used
     action_types: ClassVar[tuple[ActionType, ...]] = ("continuous",)
     discrete_sibling: ClassVar[str | None] = None  # the file beside this one for discrete actions
+    # Which of "values", "stitching", "conditioning" and "two_modes" `offbench verify` should see
+    # this pass (True) or fail (False).
+    claims: ClassVar[Mapping[str, bool]] = {}
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {}  # what `offbench tune` tries
 
     config: BaseConfig
 
@@ -138,6 +159,9 @@ class Agent(nn.Module):
         super().__init__()
         self.config = config
         self.info = info
+
+    def prepare(self, data: Data) -> None:
+        """Fill buffers from the data, before the first update: bins, quantiles, scales."""
 
     def sample(self, data: Data) -> Any:
         """The batch for one update."""
@@ -156,4 +180,8 @@ class Agent(nn.Module):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         """Choose one action for each episode. `memory` starts empty and lasts until they end."""
+        raise NotImplementedError
+
+    def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """Optional: the discounted return that the agent expects, in its training rewards."""
         raise NotImplementedError

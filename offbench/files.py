@@ -44,6 +44,11 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def source_hash(source: bytes) -> str:
+    """The same whichever line endings a checkout gave the file."""
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+
+
 def cache_folder(purpose: str) -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "offbench"
     return Path(os.environ.get("OFFBENCH_CACHE") or default).expanduser() / purpose

@@ -15,6 +15,7 @@ from types import ModuleType
 from offbench import resources
 from offbench.agent import Agent
 from offbench.errors import OffbenchError, nearest, reading, unknown
+from offbench.files import source_hash
 from offbench.spaces import ActionType
 
 AlgorithmSource = str | os.PathLike[str] | type[Agent]
@@ -58,10 +59,6 @@ class Algorithm:
             f"The data's actions are {action_type}, which {self.name} does not accept. "
             f"These do: {', '.join(able)}."
         )
-
-
-def source_hash(source: bytes) -> str:
-    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def find_algorithm(source: AlgorithmSource | Algorithm) -> Algorithm:

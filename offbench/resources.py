@@ -6,6 +6,7 @@ PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE if (PACKAGE / "datasets").is_dir() else PACKAGE.parent
 ALGORITHMS = ROOT / "algorithms"
 DATASETS = ROOT / "datasets"
+LEADERBOARD = ROOT / "leaderboard"
 
 
 def algorithm_names() -> list[str]:

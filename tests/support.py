@@ -1,5 +1,6 @@
 """Small datasets and agents that several test files share."""
 
+import functools
 import subprocess
 import sys
 import time
@@ -14,8 +15,11 @@ from safetensors.torch import load_file
 
 import offbench
 from offbench.agent import BaseConfig
+from offbench.data import catalog
 from offbench.data.sampler import Sampler
 from offbench.data.units import Units
+from offbench.protocol.record import DatasetStamp, Evaluation, read_record
+from offbench.protocol.suite import load_suite
 from offbench.training import checkpoint
 from offbench.training.plan import make_plan
 from offbench.training.task import make_task
@@ -26,6 +30,7 @@ AGENTS = Path(__file__).parent / "agents"
 FIXTURES = Path(__file__).parent / "fixtures"
 OFFBENCH = [sys.executable, "-m", "offbench"]
 RAW = BaseConfig(standardize_observations=False)
+CORE = load_suite("core")
 FAST = {"episodes": 2, "progress_checks": 0}
 
 
@@ -141,3 +146,49 @@ def save_minari(name, episodes, observation_space, action_space, **keywords):
             **keywords,
         )
     return Path(dataset.storage.data_path)
+
+
+def write_suite(updates=8, dataset=f'id = "{PENDULUM}"', seeds="100", path="tiny.toml"):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(f"""
+name = "tiny"
+seeds = [{seeds}]
+progress_checks = 0
+algorithms = ["bc", "bc_top10"]
+budget = {{ updates = {updates}, flops = 1e15 }}
+datasets = [{{ {dataset}, episodes = 2 }}]
+""")
+
+
+def made_up_record(entry, dataset, seed, score, **changes):
+    """A record that `core` would accept, with any score. No run made it."""
+    suite, data = CORE, catalog.built_in()[CORE.datasets[dataset].id]
+    references, listed = data.environment.references, suite.datasets[dataset]
+    returns = [references.random + score / 100 * (references.expert - references.random)]
+    fields = {
+        "entry": entry,
+        "seed": seed,
+        "suite": suite.stamp,
+        "dataset": DatasetStamp(id=listed.id, hash=listed.hash, mean_return=data.mean_return),
+        "environment": data.environment,
+        "evaluation": Evaluation.of(
+            returns * listed.episodes, [9] * listed.episodes, data.environment
+        ),
+        "commit": None,
+    }
+    return _fixture_record().replace(**fields | changes)
+
+
+def made_up_row(entry, score=lambda dataset, seed: 10 * dataset + seed, **changes):
+    return [made_up_record(entry, d, s, score(d, s), **changes) for d in range(8) for s in range(3)]
+
+
+def write_records(path, records):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("".join(record.to_json() + "\n" for record in records))
+    return Path(path)
+
+
+@functools.cache
+def _fixture_record():
+    return read_record(FIXTURES / "run-v1/result.json")

@@ -1,31 +1,21 @@
-"""Sweeps, and the tables made from their records."""
+"""Sweeps and tuning."""
 
 import json
+import os
+import re
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from support import AGENTS, FAST, OFFBENCH, PENDULUM, wait_for
+import torch
+from support import AGENTS, OFFBENCH, PENDULUM, wait_for, write_suite
 
-import offbench
+from offbench.benchmark import local
 from offbench.data import catalog
-from offbench.data.origin import References
-from offbench.protocol.record import CurvePoint, Evaluation
+from offbench.protocol.results import find_records
 from offbench.protocol.suite import find_entry, load_suite, suite_names
-from offbench.reporting.table import make_tables, to_markdown
 from offbench.training import folder
-
-
-def write_suite(updates=8, dataset=f'id = "{PENDULUM}"'):
-    Path("tiny.toml").write_text(f"""
-name = "tiny"
-seeds = [100]
-progress_checks = 0
-algorithms = ["bc", "bc_top10"]
-budget = {{ updates = {updates}, flops = 1e15 }}
-datasets = [{{ {dataset}, episodes = 2 }}]
-""")
 
 
 def results():
@@ -95,46 +85,77 @@ def test_a_suites_hash_follows_its_protocol_alone():
     assert suite.replace(seeds=(1,)).stamp != suite.stamp
 
 
-@pytest.fixture
-def record():
-    """Makes variations of one real record, on a scale where a return is its own score."""
-    real = offbench.train("bc", PENDULUM, steps=1, **FAST).record
-    environment = real.environment.replace(references=References(random=0, expert=100))
-    real = real.replace(environment=environment, dataset=real.dataset.replace(mean_return=5))
-
-    def vary(seed, result, **changes):
-        evaluation = Evaluation(returns=(result,), lengths=(1,), mean_return=-1, score=-1)
-        return real.replace(**{"seed": seed, "evaluation": evaluation} | changes)
-
-    return vary
+def worker_of(sweep):
+    children = Path(f"/proc/{sweep.pid}/task").glob("*/children")
+    (pid,) = " ".join(path.read_text() for path in children).split()
+    return int(pid)
 
 
-def test_the_final_weights_are_reported_not_the_best_checkpoint(record):
-    def curve(*scores):
-        return tuple(CurvePoint(step=i, mean_return=s, score=s) for i, s in enumerate(scores))
-
-    runs = [record(0, 20, curve=curve(10, 90)), record(1, 40, curve=curve(80, 10))]
-    assert make_tables(runs)[0].rows == [["bc", "30.0 ± 14.1 (2)"], ["(the data)", "5.0"]]
-
-
-def test_different_benchmarks_and_methods_under_one_name_are_never_averaged(record):
-    base = record(0, 10)
-    other_data = record(1, 20, dataset=base.dataset.replace(hash="other"))
-    other_env = record(2, 60, environment=base.environment.replace(kwargs={"g": 5}))
-    (table,) = make_tables([base, other_data, other_env])
-    assert sorted(table.rows[0][1:]) == ["10.0", "20.0", "60.0"]
-    other_code = record(1, 20, algorithm=base.algorithm.replace(source_hash="other"))
-    (table,) = make_tables([base, other_code, record(2, 60, settings={"width": 1})])
-    assert [row[1] for row in table.rows[:3]] == ["60.0", "20.0", "10.0"]
+@pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="needs Linux's /proc")
+@pytest.mark.parametrize("victim", ["worker", "sweep"])
+def test_a_stopped_sweep_leaves_nothing_running_and_carries_on(victim, offbench_cli):
+    write_suite(updates=1500)
+    words = ["benchmark", "tiny.toml", "--algorithms", "bc"]
+    sweep = subprocess.Popen([*OFFBENCH, *words], stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: list(Path("runs").rglob("run.json")))
+    worker = worker_of(sweep)
+    os.kill(*((worker, signal.SIGKILL) if victim == "worker" else (sweep.pid, signal.SIGINT)))
+    said = sweep.communicate()[1]
+    assert ("killed by signal 9 (log: runs/" if victim == "worker" else "Interrupted") in said
+    assert sweep.returncode and not Path(f"/proc/{worker}").exists() and not results()
+    offbench_cli(*words)
+    assert [record.updates for record in find_records(Path("runs"))] == [1500]
 
 
-def test_diverged_runs_count_and_incomplete_rows_are_not_ranked(record):
-    elsewhere = record(0, 0).dataset.replace(id="second", hash="other")
-    runs = [record(0, 50), record(1, 0, status="diverged", evaluation=None)]
-    runs += [record(0, 35, dataset=elsewhere), record(0, 99, entry="<b>|partial")]
-    (table,) = make_tables(runs)
-    assert table.rows[:2] == [
-        ["bc", "25.0 ± 35.4 (2), 1 diverged", "35.0", "30.0"],
-        ["<b>|partial", "99.0", "-", "-"],
-    ]
-    assert r"| \<b\>\|partial |" in to_markdown(table)
+def test_a_dry_run_counts_and_writes_nothing(offbench_cli):
+    write_suite(seeds="1, 2, 3")
+    out = offbench_cli("benchmark", "tiny.toml", "--dry-run", "--workers", "2").out
+    assert re.search(r"6 runs, 6 to run: about \d+ \w+, 2 at once", out)
+    out = offbench_cli("benchmark", "minari", "--dry-run", "--algorithms", "bc").out
+    assert f"{4 * len(load_suite('minari').datasets)} runs" in out  # with nothing downloaded
+    assert not Path("runs").exists()
+
+
+def test_workers_are_dealt_out_over_the_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(local, "usable_cores", lambda: 64)
+    assert local.device_slots(["cuda"], None) == ["cuda:0", "cuda:1"] * 4
+    assert local.device_slots(["cuda:1"], 3) == ["cuda:1"] * 3
+    assert local.device_slots(["cpu"], None) == ["cpu"] * 64
+
+
+def test_tuning_picks_the_best_and_its_cost_reaches_the_records(offbench_cli):
+    write_suite(seeds="100, 5")
+    words = "tune", "bc", "--suite", "tiny.toml", "--try", "learning-rate=1e-2,1e30,0.01,1e-6"
+    command = offbench_cli(*words).out.splitlines()[-1].split()
+    trials = find_records(Path("tuning"))
+    assert len(trials) == 3 and {trial.seed for trial in trials} == {101}
+    best = max(
+        (t for t in trials if t.status == "finished"), key=lambda t: t.evaluation.mean_return
+    )
+
+    assert "Run the .toml entry" in offbench_cli(*command[1:4], "bc", "--dry-run").err
+    assert "tuning runs" in offbench_cli(*command[1:]).out
+    records = find_records(Path("runs"))
+    assert [record.entry for record in records] == ["bc_tuned"] * 2
+    for record in records:
+        assert record.config["learning_rate"] == best.config["learning_rate"]
+        assert (record.tuning.runs, record.tuning.seeds) == (3, (101,))
+        assert record.tuning.flops == sum(trial.flops for trial in trials) > 0
+    assert "2 have already ended" in offbench_cli(*command[1:]).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["bc", "--seeds", "1"], "Seed 1 is one that core is scored on"),
+        (["bc", "--try", "widht=1,2"], "Did you mean --width?"),
+        (["bc", "--try", "width=8,wide"], "--width cannot be 'wide'"),
+        (["bc", "--try", "width"], "takes NAME=VALUE"),
+        (["bc", "--datasets", "hopper"], "Unknown dataset of core"),
+        ([AGENTS / "stock_torch.py"], "Say what to search"),
+    ],
+)
+def test_a_bad_search_is_refused_before_it_costs_anything(words, message, offbench_cli):
+    assert message in offbench_cli("tune", *words, "--suite", "core", status=2).err
+    assert not Path("tuning").exists()

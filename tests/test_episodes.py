@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import fixture_f, rows, sampler_of
+from support import fixture_f, random_rows, rows, sampler_of
 
 import offbench
 from offbench import OffbenchError
@@ -185,3 +185,36 @@ def test_the_hash_changes_with_any_value():
     changes += [{key: [[0.0], [1], [10], [12]]} for key in ("observations", "actions")]
     hashes = {offbench.load_dataset(fixture_f() | change).content_hash for change in changes}
     assert len(hashes) == len(changes)
+
+
+def test_next_actions_never_cross_a_reset():
+    data, units = sampler_of(fixture_f(next_observations=[[1], [2], [11], [12]]))
+    batch = data.sarsa(200)
+    following = units.raw_actions(batch.next_actions)[:, 0].round() * batch.continues
+    found = set(zip(batch.observations[:, 0].tolist(), following.tolist(), strict=True))
+    assert found == {(0, 1), (1, 0), (10, 11), (11, 0)}
+
+
+def test_windows_reach_back_only_to_their_own_episodes_start():
+    data, _ = sampler_of(fixture_f())
+    for edges, expected in [
+        (True, {(0, 0, 1), (0, 1, 1), (10, 10, 11), (10, 11, 11)}),
+        (False, {(0, 0, 1), (0, 1, 0), (0, 10, 11), (10, 11, 0)}),
+    ]:
+        batch = data.windows(200, 3, history=1, repeat_edges=edges)
+        assert set(map(tuple, batch.observations[..., 0].tolist())) == expected
+        assert set(map(tuple, batch.mask.tolist())) == {(0, 1, 1), (1, 1, 0)}
+
+
+@pytest.mark.parametrize("discount", [0.0, 0.9, 1.0])
+def test_discounted_returns_follow_the_recipe_and_penalise_terminations_alone(discount):
+    source = random_rows() | {"observations": np.arange(60.0)[:, None]}
+    config = RewardConfig(standardize_observations=False, reward_scale=2, reward_shift=-1)
+    rewards = 2 * source["rewards"] - 1 - 50 * source["terminals"]
+    ends, expected = source["terminals"] | source["timeouts"], np.zeros(61)
+    for row in reversed(range(60)):
+        expected[row] = rewards[row] + discount * expected[row + 1] * (not ends[row])
+    batch = sampler_of(source, config)[0].windows(500, 1, discount=discount, termination_reward=-50)
+    drawn = batch.observations.flatten().long()
+    np.testing.assert_allclose(batch.rewards[:, 0], rewards[drawn], atol=1e-4)
+    np.testing.assert_allclose(batch.returns_to_go[:, 0], expected[drawn], atol=1e-4)

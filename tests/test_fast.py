@@ -26,7 +26,7 @@ from offbench.training.fast.trace import require_capturable, trace_update
 from offbench.training.plan import make_plan
 
 NAMES = resources.algorithm_names()
-QUICK = ("iql", "cql_discrete")
+QUICK = ("iql", "td3_bc")
 EVERY_ALGORITHM = [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in NAMES]
 # Small, with every schedule, phase and source of noise at work within 60 updates.
 LIVELY = {
@@ -39,7 +39,6 @@ LIVELY = {
     "average_start": 10,
     "average_period": 3,
     "target_gap": 1.0,
-    "activation": "mish",
 }
 UPDATES = 60
 
@@ -47,6 +46,7 @@ UPDATES = 60
 def lively(name):
     agent_class = find_algorithm(name).agent_class
     settings = {key: value for key, value in LIVELY.items() if key in setting_names(agent_class)}
+    settings |= {"activation": "mish"} if name == "diffusion_ql" else {}
     return random_rows(discrete="continuous" not in agent_class.action_types), settings
 
 

@@ -101,7 +101,7 @@ def test_sampling_with_the_true_noise_passes_through_the_training_marginals():
 
 
 def test_the_transformer_matches_torchs_with_a_causal_mask():
-    ours = blocks.CausalTransformer(8, 2, 2, dropout=0.0)
+    ours = blocks.Transformer(8, 2, 2, dropout=0.0)
     for parameter in ours.parameters():
         nn.init.normal_(parameter, std=0.4)
     hidden = tokens = torch.randn(3, 7, 8)
@@ -116,3 +116,36 @@ def test_the_transformer_matches_torchs_with_a_causal_mask():
     expected = ours.norm(hidden)
     torch.testing.assert_close(ours(tokens), expected)
     torch.testing.assert_close(ours(tokens, read=slice(1, None, 3)), expected[:, 1::3])
+
+
+def test_quantiles_bin_by_mass_and_spread_values_evenly():
+    quantiles = blocks.Quantiles(2, 4)
+    quantiles.fit(torch.stack([torch.arange(9.0).square(), torch.full((9,), 5.0)], dim=1))
+    assert quantiles.edges[0].tolist() == [0, 4, 16, 36, 64]
+    assert quantiles.means.tolist() == [[0.5, 6.5, 20.5, pytest.approx(149 / 3)], [5] * 4]
+    values = torch.tensor([[-3.0, 5], [10, 5], [16, 5], [99, 5]])
+    assert quantiles.bins(values)[:, 0].tolist() == [0, 1, 2, 3]
+    assert quantiles.uniform(values).T.tolist() == [[-1, -0.25, 0, 1], [0.5] * 4]
+
+
+@pytest.mark.parametrize("length", [1, 5, 16])
+def test_the_unet_keeps_any_length_and_each_row_to_itself(length):
+    network = blocks.TemporalUNet(3, 2, [16, 32, 64])
+    noisy, condition = torch.randn(4, length, 3), torch.randn(4, 2)
+    output = network(noisy, condition)
+    assert output.shape == noisy.shape
+    torch.testing.assert_close(network(noisy[:1], condition[:1]), output[:1], atol=1e-4, rtol=1e-3)
+    assert not torch.allclose(network(noisy, -condition), output)
+
+
+def test_weight_decay_can_spare_some_parameters():
+    matrix, bias = torch.ones(1, requires_grad=True), torch.ones(1, requires_grad=True)
+    blocks.Adam([matrix, bias], 0.1, weight_decay=0.5, decayed=[matrix]).minimize(
+        0 * (matrix + bias).sum()
+    )
+    assert (matrix.item(), bias.item()) == (pytest.approx(0.95), 1)
+
+
+def test_a_cosine_can_warm_up_and_stop_at_a_floor():
+    factors = blocks.cosine_decay(100, warmup=4, floor=0.1)(torch.tensor([0.0, 50, 99, 500]))
+    assert factors.tolist() == pytest.approx([0.25, 0.5, 0.1, 0.1])

@@ -1,6 +1,8 @@
 """Presets and settings: each is checked, each reaches the agent, and each does something."""
 
 import dataclasses
+import math
+import typing
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from offbench import OffbenchError, resources, settings
 from offbench.data import catalog
 from offbench.loader import find_algorithm
 from offbench.training.plan import make_plan
+from offbench.verify import abilities
 
 NAMES = resources.algorithm_names()
 # Values under which every other setting applies within a few updates.
@@ -23,16 +26,22 @@ BASE = {
     "max_grad_norm": 0.05,
     "warmup_steps": 2,
     "reward_normalization": "none",
+    "huber_threshold": 0.5,
 }
 OTHER_VALUES = {
-    "reward_normalization": "standard",
     "target_gap": 1.0,
     "min_gap": 100.0,
     "target_return": 50.0,
     "return_scale": 3.0,
-    "heads": 2,
-    "activation": "mish",
+    "heads": 4,
+    "max_exponent": 0.001,
+    "max_average_decay": 0.1,
+    "action_cutoff": 0.99,
+    "width": 16,
+    "embedding": 8,
 }
+# Settings that apply only beside another.
+NEEDS = {"optimism": {"value_loss": "total_variation"}, "history": {"window": 3}}
 
 
 def config_fields(name):
@@ -56,26 +65,43 @@ def test_every_setting_changes_the_weights_or_the_actions(name):
     config, expected = outcome(name, base)
     assert outcome(name, base)[1] == expected
     for field, value in dataclasses.asdict(config).items():
-        if field in OTHER_VALUES:
+        if isinstance(value, str):
+            choices = typing.get_args(typing.get_type_hints(type(config))[field])
+            other = next(choice for choice in choices if choice != value)
+        elif field in OTHER_VALUES:
             other = OTHER_VALUES[field]
         elif isinstance(value, bool):
             other = not value
         else:
             other = value + 1 if isinstance(value, int) else value / 2 or 0.25
-        assert outcome(name, base | {field: other})[1] != expected, field
+        beside = base | NEEDS.get(field, {})
+        unchanged = outcome(name, beside)[1] if field in NEEDS else expected
+        assert outcome(name, beside | {field: other})[1] != unchanged, field
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_presets_are_valid_in_every_domain_and_fields_are_documented(name):
     agent_class = find_algorithm(name).agent_class
     assert set(agent_class.presets) == {"paper", "small"}
-    tags = {"locomotion", "maze", "antmaze", "adroit", "kitchen", *catalog.d4rl()}
+    tags = {
+        "locomotion",
+        "maze",
+        "antmaze",
+        "adroit",
+        "kitchen",
+        *catalog.d4rl(),
+        *abilities.CHECKS,
+    }
     tags |= {dataset.split("-")[0] for dataset in catalog.d4rl()}
     for preset in agent_class.presets.values():
         assert set(preset.domains) <= tags
         for tag, changes in preset.domains.items():
             config, steps = settings.resolve(preset, [tag], {})
             assert {**vars(config), "steps": steps}.items() >= changes.items()
+    assert 1 < math.prod(map(len, agent_class.search_space.values())) <= 4
+    for field, values in agent_class.search_space.items():
+        for value in values:
+            settings.resolve(agent_class.presets["small"], [], {field: value})
     comments = settings.field_comments(settings.config_class(agent_class))
     assert [field for field in config_fields(name) if not comments.get(field)] == []
 

@@ -10,6 +10,7 @@ from offbench import resources
 LAYERS = [
     "cli",
     "benchmark",
+    "verify",
     "deploy",
     "reporting",
     "training",

@@ -1,4 +1,4 @@
-"""A suite's runs: list them, skip those that have ended, run the rest, write the table."""
+"""A suite's runs: list them, skip those that have ended, and run the rest."""
 
 from __future__ import annotations
 
@@ -6,92 +6,90 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from offbench import resources
-from offbench.benchmark.local import LOG_FILE, run_jobs
-from offbench.benchmark.worker import Job
-from offbench.devices import find_device
+from offbench.benchmark.worker import Executor, Failure, Job
 from offbench.errors import OffbenchError
-from offbench.files import write_text
-from offbench.loader import find_algorithm, source_hash
-from offbench.protocol.record import RESULT_FILE, Record, find_records, read_record
-from offbench.protocol.suite import Suite, find_entry
-from offbench.reporting.table import Table, make_tables, result_of, to_markdown
+from offbench.files import source_hash, write_text
+from offbench.loader import find_algorithm
+from offbench.protocol.record import RESULT_FILE, Record, read_record
+from offbench.protocol.results import SUITE_FILE, find_suites
+from offbench.protocol.suite import Entry, Suite
 from offbench.settings import find_preset
 from offbench.training import folder
 from offbench.training.display import progress_bars
-from offbench.training.options import Options
-
-TABLE_FILE = "leaderboard.md"
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    tables: list[Table]
-    failures: list[tuple[Job, str]]
-
-
 def list_jobs(
-    suite: Suite, algorithms: Sequence[str], seeds: Sequence[int], out: Path, flags: dict[str, Any]
+    suite: Suite,
+    entries: Sequence[Entry],
+    seeds: Sequence[int],
+    out: Path,
+    flags: dict[str, Any],
+    data_folder: Path = Path(),
 ) -> list[Job]:
-    entries = {name: find_entry(name) for name in algorithms}
-    for name, count in Counter(entry.name for entry in entries.values()).items():
-        if count > 1:
-            raise OffbenchError(f"Two of the algorithms are called {name}. Rename one file.")
-    for entry in entries.values():
+    """A dataset's path is looked for in `data_folder` first, which is where the suite's file is."""
+    entries = [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
+    for entry in entries:
         find_preset(find_algorithm(entry.algorithm).agent_class, suite.preset)
-    for seed in seeds:
-        find_device(Options.split({**flags, "seed": seed})[0].device)
-    return [
+    jobs = [
         Job(
             suite=suite,
-            algorithm=name,
-            entry=entry.name,
+            entry=entry,
             dataset=dataset,
+            source=str(beside) if beside.exists() else dataset.id,
             seed=seed,
             folder=folder.default_folder(out, entry.name, dataset.id, seed),
             flags=flags,
         )
+        for entry in entries  # so that rows are completed one after another
         for seed in dict.fromkeys(seeds)
         for dataset in suite.datasets
-        for name, entry in entries.items()
+        for beside in [data_folder / dataset.id]
     ]
+    for shared, count in Counter(job.folder for job in jobs).items():
+        if count > 1:
+            raise OffbenchError(
+                f"Two runs would share {shared}: two algorithms or datasets have the same name. "
+                "Rename one file."
+            )
+    return jobs
 
 
-def run_sweep(jobs: Sequence[Job], out: Path, workers: int) -> Outcome:
+def run_sweep(jobs: Sequence[Job], out: Path, executor: Executor) -> list[tuple[Job, Failure]]:
     with folder.locked(out, "benchmark"):
-        pending = [job for job in jobs if not _has_ended(job)]
-        log.info(
-            "%d runs: %d have already ended, %d to run on %d workers.",
-            len(jobs),
-            len(jobs) - len(pending),
-            len(pending),
-            workers,
-        )
-        failures = _run_with_progress(pending, workers)
-        records = [record for record in find_records(out) if record.suite == jobs[0].suite.stamp]
-        tables = make_tables(records)
-        if tables:
-            write_text(out / TABLE_FILE, "\n".join(map(to_markdown, tables)))
-    return Outcome(tables, failures)
+        executor.wait_for_strays()
+        suite = jobs[0].suite
+        if suite.stamp not in find_suites():
+            write_text(out / SUITE_FILE, suite.model_dump_json(indent=2) + "\n")
+        pending = [job for job in jobs if not has_ended(job)]
+        ended = len(jobs) - len(pending)
+        log.info("%d runs: %d have already ended, %d to run.", len(jobs), ended, len(pending))
+        return _run_with_progress(pending, executor)
 
 
-def _has_ended(job: Job) -> bool:
-    """Where code or suite have changed, the run itself decides, and says why."""
+def has_ended(job: Job) -> bool:
+    """Where code, settings or suite have changed, the run itself decides, and says why."""
     try:
         record = read_record(job.folder / RESULT_FILE)
     except OffbenchError:
         return False
+    searched = set(job.entry.tuning.searched if job.entry.tuning else ())
+    ours, theirs = (
+        {name: value for name, value in settings.items() if name not in searched}
+        for settings in (job.entry.settings, record.settings)
+    )
+    if ours != theirs or record.tuning != job.entry.tuning:
+        return False
     if record.suite != job.suite.stamp or record.seed != job.seed:
         return False
-    path = Path(job.algorithm).expanduser()
+    path = Path(job.entry.algorithm).expanduser()
     if path.suffix == ".py":
         beside = path.with_name(f"{record.algorithm.name}.py")
         return beside.is_file() and source_hash(beside.read_bytes()) == record.algorithm.source_hash
@@ -106,7 +104,7 @@ def _has_ended(job: Job) -> bool:
     return True
 
 
-def _run_with_progress(jobs: Sequence[Job], workers: int) -> list[tuple[Job, str]]:
+def _run_with_progress(jobs: Sequence[Job], executor: Executor) -> list[tuple[Job, Failure]]:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     failures = []
     with progress_bars(console) as bars:
@@ -118,13 +116,13 @@ def _run_with_progress(jobs: Sequence[Job], workers: int) -> list[tuple[Job, str
                 tasks[job.folder] = bars.add_task(job.label, total=steps, completed=step)
             bars.update(tasks[job.folder], completed=step)
 
-        with closing(run_jobs(jobs, workers, on_progress)) as ended:
+        with closing(executor.run(jobs, on_progress)) as ended:
             for count, (job, error) in enumerate(ended, start=1):
                 if job.folder in tasks:
                     bars.remove_task(tasks[job.folder])
                 bars.advance(overall)
                 if error:
-                    failures.append((job, f"{error} (log: {job.folder / LOG_FILE})"))
+                    failures.append((job, error))
                 outcome = "failed" if error else _describe(read_record(job.folder / RESULT_FILE))
                 console.print(f"[{count}/{len(jobs)}] {job.label}: {outcome}")
     return failures
@@ -134,4 +132,4 @@ def _describe(record: Record) -> str:
     if record.evaluation is None:
         return record.status
     kind = "return" if record.evaluation.score is None else "score"
-    return f"{kind} {result_of(record):.1f} in {record.seconds:.0f} s"
+    return f"{kind} {record.result:.1f} in {record.seconds:.0f} s"

@@ -9,31 +9,55 @@ from __future__ import annotations
 import json
 import logging
 import os
+import signal
 import sys
 import threading
+import traceback
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from offbench.errors import OffbenchError
 from offbench.model import Model
-from offbench.protocol.suite import Suite, SuiteDataset
+from offbench.protocol.suite import Entry, Suite, SuiteDataset
+
+if TYPE_CHECKING:
+    from offbench.training.plan import Plan
 
 
 class Job(Model):
     suite: Suite
-    algorithm: str  # an entry's name, or a path: a class cannot be sent to another process
-    entry: str
+    entry: Entry  # it names a file: a class cannot be sent to another process
     dataset: SuiteDataset
+    source: str  # the dataset's id, or the path that it stands for
     seed: int
     folder: Path
     flags: dict[str, Any]
 
     @property
     def label(self) -> str:
-        return f"{self.entry} on {self.dataset.id}, seed {self.seed}"
+        return f"{self.entry.name} on {self.dataset.id}, seed {self.seed}"
 
 
-def plan_job(job: Job) -> Any:
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    log: Path
+
+
+Ended = Generator[tuple[Job, Failure | None], None, None]  # closing it stops every run
+JobProgress = Callable[[Job, int, int], None]
+
+
+class Executor(Protocol):
+    def wait_for_strays(self) -> None:
+        """Until nothing that an earlier sweep started is still running."""
+
+    def run(self, jobs: Sequence[Job], on_progress: JobProgress) -> Ended: ...
+
+
+def plan_job(job: Job) -> Plan:
     from offbench.training.plan import make_plan
 
     keywords = {
@@ -45,7 +69,7 @@ def plan_job(job: Job) -> Any:
         "seed": job.seed,
         "out": job.folder,
     }
-    plan = make_plan(job.algorithm, job.dataset.id, keywords, job.suite)
+    plan = make_plan(job.entry, job.source, keywords, job.suite)
     if job.dataset.hash not in (None, plan.dataset.hash):
         raise OffbenchError(
             f"{job.dataset.id} has the hash {plan.dataset.hash}, and the suite asks for "
@@ -54,36 +78,44 @@ def plan_job(job: Job) -> Any:
     return plan
 
 
+def attempt(job: Job, on_progress: Callable[[int, int], None]) -> str | None:
+    """Run the job in this process. If it fails, print why and return the cause."""
+    from offbench.training.run import execute
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("offbench").setLevel(logging.INFO)
+    try:
+        execute(plan_job(job), on_progress)
+    except OffbenchError as error:
+        print(error, file=sys.stderr)
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
 def _exit_with_parent() -> None:
     """The pipe closes however the parent dies, and the last checkpoint is always whole."""
     while os.read(sys.stdin.fileno(), 1024):
         pass
+    if os.getpgid(0) == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # with any compiler that it has started
     os._exit(1)
 
 
 def main() -> int:
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("offbench").setLevel(logging.INFO)
     job = Job.parse(sys.stdin.readline(), "the job")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
     def report(**message: Any) -> None:
         print(json.dumps(message), file=reports)
 
-    from offbench.training.run import execute
-
-    try:
-        execute(plan_job(job), lambda step, steps: report(step=step, steps=steps))
-    except OffbenchError as error:
-        print(error, file=sys.stderr)
-        report(error=str(error))
-        return 2
-    except Exception as error:
-        report(error=f"{type(error).__name__}: {error}")
-        raise
-    return 0
+    if cause := attempt(job, lambda step, steps: report(step=step, steps=steps)):
+        report(error=cause)
+    return 1 if cause else 0
 
 
 if __name__ == "__main__":

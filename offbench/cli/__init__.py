@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from offbench.cli import benchmark, data, runs
+from offbench.cli import benchmark, data, leaderboard, runs, verify
 from offbench.cli.parsing import Parser
 from offbench.errors import OffbenchError
 
@@ -26,8 +26,10 @@ def run(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_commands()
     runs.add_commands(commands)
+    commands.add("verify", verify.SUMMARY)
     data.add_commands(commands)
     benchmark.add_commands(commands)
+    leaderboard.add_commands(commands)
 
     def dispatch() -> int | None:
         if words == ["--version"]:
@@ -35,8 +37,11 @@ def run(argv: Sequence[str] | None = None) -> int:
 
             print(f"offbench {version('offbench')}")
             return 0
-        if words[:1] == ["train"]:  # its flags depend on the algorithm
+        # The flags of these two depend on the algorithm.
+        if words[:1] == ["train"]:
             return runs.train(words[1:])
+        if words[:1] == ["verify"]:
+            return verify.verify(words[1:])
         arguments = parser.parse_args(words)
         return arguments.command(arguments)
 

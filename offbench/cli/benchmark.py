@@ -1,75 +1,219 @@
-"""`offbench benchmark` and `offbench leaderboard`."""
+"""`offbench benchmark` and `offbench tune`."""
 
 from __future__ import annotations
 
 import argparse
+import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from offbench.cli import parsing
-from offbench.cli.output import print_table, printable
+from offbench.cli.output import print_table, print_tables, printable
 from offbench.errors import OffbenchError
 
 if TYPE_CHECKING:
-    from offbench.reporting.table import Table
+    from offbench.benchmark.worker import Executor, Job
 
-RUNS = Path("runs")
+RUNS, TUNING = Path("runs"), Path("tuning")
+TABLE_FILE = "leaderboard.md"
 SOME_FAILED = 1
+_SUITE_HELP = "quick, core, d4rl, minari or a TOML file"
 
 
 def add_commands(commands: parsing.Commands) -> None:
     parser = commands.add("benchmark", "Run a suite on all cores and print its table.", benchmark)
-    parser.add_argument("suite", metavar="SUITE", help="quick, core, d4rl, minari or a TOML file")
-    parser.add_argument("--algorithms", nargs="+", metavar="A", help="names or .py files")
-    parser.add_argument("--seeds", nargs="+", type=parsing.seed, metavar="N")
-    parser.add_argument("--executor", choices=["local"], default="local")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/SUITE")
-    parser.add_argument("--workers", type=parsing.positive, metavar="N", help="default: all cores")
-    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    parser.add_argument("suite", metavar="SUITE", help=_SUITE_HELP)
     parser.add_argument(
-        "--compile", action=argparse.BooleanOptionalAction, help="as for `offbench train`"
+        "--algorithms", nargs="+", metavar="A", help="names, .py files or tuned .toml entries"
     )
-    parser.add_argument("--wandb", action="store_true", help="also log to Weights & Biases")
+    _add_sweep_flags(parser, "the suite's", "runs/SUITE")
 
-    leaderboard = commands.add("leaderboard", "Tables of results.").add_commands()
-    parser = leaderboard.add("show", "Print the table of the runs under a folder.", show)
-    parser.add_argument("path", metavar="PATH", nargs="?", type=Path, default=RUNS)
+    parser = commands.add("tune", "Search a few settings, on seeds that no board uses.", tune)
+    parser.add_argument("algorithm", metavar="ALGORITHM", help="a name or a .py file")
+    parser.add_argument("--suite", metavar="SUITE", required=True, help=_SUITE_HELP)
+    parser.add_argument(
+        "--try",
+        dest="search",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=A,B",
+        help="every combination is run (default: the algorithm's `search_space`)",
+    )
+    parser.add_argument(
+        "--datasets", nargs="+", default=[], metavar="ID", help="default: the suite's tuning ones"
+    )
+    parser.add_argument("--name", help="of the tuned entry (default: ALGORITHM_tuned)")
+    _add_sweep_flags(parser, "100", "tuning/SUITE/ALGORITHM")
+
+
+def _add_sweep_flags(parser: parsing.Parser, seeds: str, out: str) -> None:
+    add = parser.add_argument
+    add("--seeds", nargs="+", type=parsing.seed, metavar="N", help=f"default: {seeds}")
+    add("--out", type=Path, metavar="DIR", help=f"default: {out}")
+    add("--dry-run", action="store_true", help="count the runs and estimate their time")
+    add("--executor", choices=["local", "slurm"], default="local")
+    add("--workers", type=parsing.positive, metavar="N", help="runs at once (default: all cores)")
+    add("--device", nargs="+", default=["cpu"], metavar="D", help="cpu, cuda (every GPU) or cuda:N")
+    add("--compile", action=argparse.BooleanOptionalAction, help="as for `offbench train`")
+    add("--wandb", action="store_true", help="also log to Weights & Biases")
+    add("--minutes", type=parsing.positive, default=120, metavar="N", help="Slurm's time limit")
+    add("--sbatch", nargs="+", default=[], metavar="KEY=VALUE", help="such as partition=gpu mem=8G")
 
 
 def benchmark(arguments: argparse.Namespace) -> int:
-    from offbench.protocol.suite import load_suite
+    from offbench.protocol.suite import find_entry, load_suite
 
     suite = load_suite(arguments.suite)
+    if arguments.algorithms:
+        entries = [find_entry(name) for name in arguments.algorithms]
+    else:
+        entries = [find_entry(name, _suite_folder(arguments)) for name in suite.algorithms]
 
-    from offbench.benchmark.local import usable_cores
-    from offbench.benchmark.sweep import TABLE_FILE, list_jobs, run_sweep
+    from offbench.benchmark.sweep import list_jobs
+    from offbench.files import write_text
+    from offbench.protocol.results import baselines, find_records, find_suites
+    from offbench.reporting.board import make_boards
+    from offbench.reporting.table import make_tables, to_markdown
 
-    out = arguments.out or RUNS / suite.name
-    flags = {name: getattr(arguments, name) for name in ("device", "compile", "wandb")}
-    algorithms, seeds = arguments.algorithms or suite.algorithms, arguments.seeds or suite.seeds
-    jobs = list_jobs(suite, algorithms, seeds, out, flags)
-    outcome = run_sweep(jobs, out, arguments.workers or usable_cores())
-    if outcome.tables:
-        _print_tables(outcome.tables)
+    out, seeds = arguments.out or RUNS / suite.name, arguments.seeds or suite.seeds
+    jobs = list_jobs(suite, entries, seeds, out, _flags(arguments), _suite_folder(arguments))
+    for entry in entries:
+        if (TUNING / suite.name / entry.name).is_dir() and not entry.tuning:
+            print(
+                f"note: {entry.name} was tuned in {TUNING / suite.name / entry.name}. Run the "
+                ".toml entry there, and the records will say so.",
+                file=sys.stderr,
+            )
+    if arguments.dry_run:
+        return _forecast(jobs, arguments)
+    failures = _sweep(jobs, out, arguments)
+    records, shipped = (
+        [record for record in found if record.suite == suite.stamp]
+        for found in (find_records(out), baselines())
+    )
+    if records:
+        tables = make_tables(make_boards(records, find_suites(out), shipped))
+        write_text(out / TABLE_FILE, "\n".join(map(to_markdown, tables)))
+        print_tables(tables)
         print(f"\nSaved as {out / TABLE_FILE}")
-    for job, cause in outcome.failures:
-        print(f"failed: {job.label}: {cause}", file=sys.stderr)
-    return SOME_FAILED if outcome.failures else 0
+    return _report(failures)
 
 
-def show(arguments: argparse.Namespace) -> None:
-    from offbench.protocol.record import find_records
-    from offbench.reporting.table import make_tables
+def tune(arguments: argparse.Namespace) -> int:
+    from offbench.protocol.suite import find_entry, load_suite
 
-    tables = make_tables(find_records(arguments.path))
-    if not tables:
-        raise OffbenchError(f"No run under {arguments.path} has ended. Try `make benchmark`.")
-    _print_tables(tables)
+    suite, entry = load_suite(arguments.suite), find_entry(arguments.algorithm)
+    search = {
+        name.replace("-", "_"): values.split(",")
+        for name, values in _pairs("--try", arguments.search).items()
+    }
+
+    from offbench.benchmark import tuning
+    from offbench.reporting.table import number
+
+    out = arguments.out or TUNING / suite.name / entry.name
+    seeds = arguments.seeds or [tuning.free_seed(suite)]
+    where = out, _flags(arguments), _suite_folder(arguments)
+    trials = tuning.list_trials(entry, suite, search, arguments.datasets, seeds, *where)
+    jobs = [job for trial in trials for job in trial.jobs]
+    if arguments.dry_run:
+        return _forecast(jobs, arguments)
+    if failures := _sweep(jobs, out, arguments):
+        return _report(failures)
+
+    outcome = tuning.choose(entry, arguments.name or f"{entry.name}_tuned", trials, out)
+    path = out / "entry.toml"
+    tuning.write_entry(outcome.entry, path)
+    assert outcome.entry.tuning
+    chosen = outcome.entry.tuning.chosen
+    rows = [
+        [*map(str, trial.settings.values())]
+        + [
+            number(means[index]) + (" *" if chosen[domain] == trial.settings else "  ")
+            for domain, means in outcome.results.items()
+        ]
+        for index, trial in enumerate(trials)
+    ]
+    print_table([*trials[0].settings, *outcome.results], rows, left=len(trials[0].settings))
+    print(f"\n* is chosen. The entry's records will state these {outcome.entry.tuning.runs} runs:")
+    print(shlex.join(["offbench", "benchmark", arguments.suite, "--algorithms", str(path)]))
+    return 0
 
 
-def _print_tables(tables: list[Table]) -> None:
-    for table in tables:
-        print(f"\n{printable(table.title)}\n")
-        print_table(table.header, table.rows)
-        print("", *table.notes, sep="\n")
+def _suite_folder(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.suite).parent
+
+
+def _flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"compile": arguments.compile, "wandb": arguments.wandb}
+
+
+def _pairs(flag: str, words: list[str]) -> dict[str, str]:
+    pairs = {}
+    for word in words:
+        name, _, value = word.partition("=")
+        if not (name and value and word.isprintable()) or name in pairs:
+            raise OffbenchError(f"{flag} takes NAME=VALUE, once for each name; it got {word!r}.")
+        pairs[name] = value
+    return pairs
+
+
+def _executor(out: Path, arguments: argparse.Namespace) -> Executor:
+    if arguments.executor == "local":
+        from offbench.benchmark.local import LocalExecutor, device_slots
+
+        if arguments.sbatch:
+            raise OffbenchError("--sbatch needs --executor slurm.")
+        return LocalExecutor(device_slots(arguments.device, arguments.workers))
+
+    from offbench.benchmark.slurm import SlurmExecutor
+
+    if arguments.device not in (["cpu"], ["cuda"]):
+        raise OffbenchError("Slurm chooses the GPU: use --device cpu or --device cuda.")
+    gpu, options = arguments.device == ["cuda"], _pairs("--sbatch", arguments.sbatch)
+    return SlurmExecutor(out, gpu, arguments.minutes, arguments.workers, options)
+
+
+def _sweep(jobs: list[Job], out: Path, arguments: argparse.Namespace) -> list[str]:
+    from offbench.benchmark.sweep import run_sweep
+
+    failures = run_sweep(jobs, out, _executor(out, arguments))
+    return [f"{job.label}: {failure.cause} (log: {failure.log})" for job, failure in failures]
+
+
+def _report(failures: list[str]) -> int:
+    for failure in failures:
+        print(f"failed: {printable(failure)}", file=sys.stderr)
+    return SOME_FAILED if failures else 0
+
+
+def _forecast(jobs: list[Job], arguments: argparse.Namespace) -> int:
+    from offbench.benchmark.forecast import seconds_for_one
+    from offbench.benchmark.local import device_slots
+    from offbench.benchmark.sweep import has_ended
+
+    local = arguments.executor == "local"
+    slots = device_slots(arguments.device if local else ["cpu"], arguments.workers)
+    rows, durations = [], list[float]()
+    for name in dict.fromkeys(job.entry.name for job in jobs):
+        own = [job for job in jobs if job.entry.name == name]
+        pending = [job for job in own if not has_ended(job)]
+        each = seconds_for_one(pending, slots[0]) if pending else 0.0
+        durations += [each] * len(pending)
+        rows.append([name, str(len(own)), str(len(pending)), _duration(each) if pending else "-"])
+    print_table(["entry", "runs", "to run", "each"], rows)
+    at_once = len(slots) if local or arguments.workers else len(durations) or 1
+    total = max([sum(durations) / at_once, *durations])
+    print(
+        f"\n{len(jobs)} runs, {len(durations)} to run: about {_duration(total)}, {at_once} at once."
+    )
+    print(f"That is from a moment of eager updates on this {slots[0]}. Compiled runs are faster.")
+    return 0
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

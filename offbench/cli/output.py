@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from offbench.reporting.table import Table
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
@@ -20,3 +24,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 
 def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def print_tables(tables: Iterable[Table]) -> None:
+    for table in tables:
+        print(f"\n{printable(table.title)}\n")
+        print_table(table.header, table.rows)
+        print("", *map(printable, table.notes), sep="\n")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from offbench.agent import Pairs, Transitions, Windows
+from offbench.agent import Pairs, Sarsa, Transitions, Windows
 from offbench.data.dataset import Dataset
 from offbench.data.statistics import best_episodes, returns_to_go
 from offbench.data.units import Units
@@ -44,9 +44,22 @@ class Sampler:
         self._first_rows = self._tensor(dataset.starts)
         self._last_rows = self._tensor(dataset.ends - 1)
         self._step_pools: dict[float, _Pool] = {}
+        self._returns: dict[float, Tensor] = {}
 
     def transitions(self, batch_size: int) -> Transitions:
+        return self._transitions_at(*self._transition_pool.draw(batch_size))
+
+    def sarsa(self, batch_size: int) -> Sarsa:
         rows, episodes = self._transition_pool.draw(batch_size)
+        continues = rows < self._last_rows.index_select(0, episodes)
+        next_actions = self._units.actions(self._actions.index_select(0, rows + continues))
+        return Sarsa(
+            **vars(self._transitions_at(rows, episodes)),
+            next_actions=_masked(next_actions, continues),
+            continues=continues.float(),
+        )
+
+    def _transitions_at(self, rows: Tensor, episodes: Tensor) -> Transitions:
         last_rows = self._last_rows.index_select(0, episodes)
         next_observations = torch.where(
             (rows == last_rows).unsqueeze(-1),
@@ -71,34 +84,49 @@ class Sampler:
             actions=self._units.actions(self._actions.index_select(0, rows)),
         )
 
-    def windows(self, batch_size: int, length: int) -> Windows:
-        firsts, episodes = self._step_pool(1.0).draw(batch_size)
+    def windows(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        history: int = 0,
+        repeat_edges: bool = False,
+        discount: float = 1.0,
+        termination_reward: float = 0.0,
+    ) -> Windows:
+        drawn, episodes = self._step_pool(1.0).draw(batch_size)
+        first_rows = self._first_rows[episodes].unsqueeze(-1)
         last_rows = self._last_rows[episodes].unsqueeze(-1)
-        rows = firsts.unsqueeze(-1) + torch.arange(length, device=firsts.device)
-        real = rows <= last_rows
-        rows = torch.minimum(rows, last_rows)
+        wanted = drawn.unsqueeze(-1) + torch.arange(-history, length - history, device=drawn.device)
+        rows = wanted.clamp(first_rows, last_rows)
+        real = rows == wanted
 
         def take(table: Tensor) -> Tensor:
             return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
-        def padded(values: Tensor) -> Tensor:
-            return values * (real if values.ndim == 2 else real.unsqueeze(-1))
+        rewards = self._units.rewards(take(self._rewards))
+        later = last_rows - rows
+        weight = later + 1 if discount == 1 else (1 - discount ** (later + 1)) / (1 - discount)
+        returns = take(self._returns_to_go(discount)) * self._units.reward_scale
+        returns = returns + weight * self._units.reward_shift
+        if termination_reward:
+            final = termination_reward * self._terminals[last_rows]
+            rewards, returns = rewards + final * (later == 0), returns + final * discount**later
+        fields = {
+            "observations": self._units.observations(take(self._observations)),
+            "actions": self._units.actions(take(self._actions)),
+            "rewards": rewards,
+            "returns_to_go": returns,
+            "timesteps": rows - first_rows,
+        }
+        if not repeat_edges:
+            fields = {name: _masked(values, real) for name, values in fields.items()}
+        return Windows(**fields, mask=real.float())
 
-        return Windows(
-            observations=padded(self._units.observations(take(self._observations))),
-            actions=padded(self._units.actions(take(self._actions))),
-            rewards=padded(self._units.rewards(take(self._rewards))),
-            returns_to_go=padded(
-                take(self._returns_to_go) * self._units.reward_scale
-                + (last_rows - rows + 1) * self._units.reward_shift
-            ),
-            timesteps=padded(rows - self._first_rows[episodes].unsqueeze(-1)),
-            mask=real.float(),
-        )
-
-    @cached_property
-    def _returns_to_go(self) -> Tensor:
-        return self._tensor(returns_to_go(self._dataset))
+    def _returns_to_go(self, discount: float) -> Tensor:
+        if discount not in self._returns:
+            self._returns[discount] = self._tensor(returns_to_go(self._dataset, discount))
+        return self._returns[discount]
 
     @cached_property
     def _transition_pool(self) -> _Pool:
@@ -124,3 +152,7 @@ class Sampler:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._units.observation_mean.device)
+
+
+def _masked(values: Tensor, real: Tensor) -> Tensor:
+    return values * (real if values.ndim == real.ndim else real.unsqueeze(-1))

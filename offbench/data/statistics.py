@@ -23,10 +23,15 @@ def best_episodes(dataset: Dataset, fraction: float) -> np.ndarray:
     return np.argsort(-dataset.returns, kind="stable")[:count]
 
 
-def returns_to_go(dataset: Dataset) -> np.ndarray:
-    before = np.cumsum(dataset.rewards, dtype=np.float64)
-    at_end = np.repeat(before[dataset.ends - 1], dataset.lengths)
-    return (at_end - before + dataset.rewards).astype(np.float32)
+def returns_to_go(dataset: Dataset, discount: float = 1.0) -> np.ndarray:
+    """By doubling: after each pass, every row holds the sum over twice as many later rewards."""
+    returns = dataset.rewards.astype(np.float64)
+    later = np.repeat(dataset.ends - 1, dataset.lengths) - np.arange(dataset.steps)
+    span = 1
+    while span < dataset.lengths.max():
+        returns[:-span] += discount**span * returns[span:] * (later[:-span] >= span)
+        span *= 2
+    return returns.astype(np.float32)
 
 
 def actions_outside(dataset: Dataset, low: np.ndarray, high: np.ndarray) -> int:

@@ -12,11 +12,9 @@ from pathlib import Path
 
 from offbench import resources
 from offbench.errors import OffbenchError
-from offbench.files import atomic, cache_folder, write_text
-from offbench.loader import Algorithm, find_algorithm, source_hash
-from offbench.protocol.record import AlgorithmStamp
-
-SOURCE_COPY = "algorithm.py"
+from offbench.files import atomic, cache_folder, source_hash, write_text
+from offbench.loader import Algorithm, find_algorithm
+from offbench.protocol.record import SOURCE_COPY, AlgorithmStamp
 
 log = logging.getLogger(__name__)
 _in_this_process: dict[str, Algorithm] = {}

@@ -22,7 +22,7 @@ from offbench.devices import CPU, find_device
 from offbench.errors import OffbenchError, reading
 from offbench.evaluation import known_code
 from offbench.files import atomic
-from offbench.loader import AlgorithmSource, find_algorithm
+from offbench.loader import Algorithm, AlgorithmSource, find_algorithm
 from offbench.model import Model
 from offbench.nn import Adam
 from offbench.protocol.record import AlgorithmStamp
@@ -127,7 +127,10 @@ class Policy(nn.Module):
 
 
 def load_policy(
-    run: str | os.PathLike[str], *, algorithm: AlgorithmSource | None = None, device: str = "cpu"
+    run: str | os.PathLike[str],
+    *,
+    algorithm: AlgorithmSource | Algorithm | None = None,
+    device: str = "cpu",
 ) -> Policy:
     """Load a run folder's policy, or a policy file. Neither the dataset nor the run is needed.
 

@@ -1,18 +1,28 @@
 """Blocks that algorithms share: whatever is not an algorithm's own idea."""
 
-from offbench.nn.diffusion import NoiseSchedule, sinusoidal_embedding, vp_betas
+from offbench.nn.actors import CategoricalActor, GaussianActor
+from offbench.nn.denoisers import ResidualMLP, TemporalUNet
+from offbench.nn.diffusion import NoiseSchedule, cosine_betas, sinusoidal_embedding, vp_betas
 from offbench.nn.distributions import TanhGaussian, gaussian_log_prob
-from offbench.nn.networks import Critics, Ensemble, mlp, one_hot
+from offbench.nn.networks import Critics, Ensemble, mlp, one_hot, start_near_zero
 from offbench.nn.optim import Adam, cosine_decay, frozen_copy, linear_warmup, polyak_update
-from offbench.nn.transformer import CausalTransformer
+from offbench.nn.quantiles import Quantiles
+from offbench.nn.transformer import Cache, Transformer
 
 __all__ = [
     "Adam",
-    "CausalTransformer",
+    "Cache",
+    "CategoricalActor",
     "Critics",
     "Ensemble",
+    "GaussianActor",
     "NoiseSchedule",
+    "Quantiles",
+    "ResidualMLP",
     "TanhGaussian",
+    "TemporalUNet",
+    "Transformer",
+    "cosine_betas",
     "cosine_decay",
     "frozen_copy",
     "gaussian_log_prob",
@@ -21,5 +31,6 @@ __all__ = [
     "one_hot",
     "polyak_update",
     "sinusoidal_embedding",
+    "start_near_zero",
     "vp_betas",
 ]

@@ -17,6 +17,13 @@ def vp_betas(levels: int) -> Tensor:
     return 1 - torch.exp(-0.1 / levels - 4.95 * (2 * k - 1) / levels**2)
 
 
+def cosine_betas(levels: int) -> Tensor:
+    """Nichol and Dhariwal's schedule (2021, arXiv 2102.09672)."""
+    progress = torch.arange(levels + 1, dtype=torch.float64) / levels
+    alpha_bar = torch.cos(math.pi / 2 * (progress + 0.008) / 1.008).square()
+    return (1 - alpha_bar[1:] / alpha_bar[:-1]).clamp(max=0.999)
+
+
 def sinusoidal_embedding(positions: Tensor, size: int) -> Tensor:
     half = size // 2
     rates = torch.exp(torch.arange(half, device=positions.device) * -math.log(1e4) / (half - 1))
@@ -52,18 +59,27 @@ class NoiseSchedule(nn.Module):
     def add_noise(self, clean: Tensor, levels: Tensor, noise: Tensor) -> Tensor:
         return _at(self.signal, levels, clean) * clean + _at(self.noise, levels, clean) * noise
 
+    def corrupt(self, clean: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """A training example at a random level: the noisy values, the levels and the noise."""
+        noise = torch.randn_like(clean)
+        levels = torch.randint(self.levels, (len(clean),), device=clean.device)
+        return self.add_noise(clean, levels, noise), levels, noise
+
     def remove_noise(self, noisy: Tensor, levels: Tensor, noise: Tensor) -> Tensor:
         return (noisy - _at(self.noise, levels, noisy) * noise) / _at(self.signal, levels, noisy)
 
-    def sample(self, denoiser: Denoiser, shape: tuple[int, ...]) -> Tensor:
+    def sample(
+        self, denoiser: Denoiser, shape: tuple[int, ...], temperature: float = 1.0
+    ) -> Tensor:
         """Values in [-1, 1], from pure noise. Gradients flow back through every step."""
-        noisy = torch.randn(shape, device=self.signal.device)
+        noisy = temperature * torch.randn(shape, device=self.signal.device)
         for level in reversed(range(self.levels)):
             levels = torch.full((1,), level, device=noisy.device)
             clean = self.remove_noise(noisy, levels, denoiser(noisy, levels)).clamp(-1, 1)
             noisy = self.clean_weight[level] * clean + self.noisy_weight[level] * noisy
             if level > 0:
-                noisy = noisy + self.posterior_std[level] * torch.randn(shape, device=noisy.device)
+                std = temperature * self.posterior_std[level]
+                noisy = noisy + std * torch.randn(shape, device=noisy.device)
         return noisy
 
 

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from offbench.nn.optim import Network
 
 Activation = Callable[[], nn.Module]
+Norm = Literal["before", "after"] | None  # LayerNorm, and on which side of each activation
 
 
 def mlp(
@@ -18,14 +24,11 @@ def mlp(
     depth: int,
     activation: Activation = nn.ReLU,
     dropout: float = 0.0,
+    norm: Norm = None,
 ) -> nn.Sequential:
     """`depth` hidden layers of `width` units, then a linear output."""
-    layers: list[nn.Module] = []
-    for size in [inputs] + [width] * (depth - 1):
-        layers += [nn.Linear(size, width), activation()]
-        if dropout:
-            layers.append(nn.Dropout(dropout))
-    return nn.Sequential(*layers, nn.Linear(width, outputs))
+    sizes = [inputs, *[width] * depth, outputs]
+    return _stack(nn.Linear, nn.LayerNorm, sizes, activation, dropout, norm)
 
 
 class Ensemble(nn.Module):
@@ -39,18 +42,18 @@ class Ensemble(nn.Module):
         width: int,
         depth: int,
         activation: Activation = nn.ReLU,
+        norm: Norm = None,
     ) -> None:
         super().__init__()
         self.members = members
-        self.activation = activation()
+        linear, layer_norm = partial(_StackedLinear, members), partial(_StackedNorm, members)
         sizes = [inputs, *[width] * depth, outputs]
-        self.layers = nn.ModuleList(_StackedLinear(members, *pair) for pair in pairwise(sizes))
+        self.layers = _stack(linear, layer_norm, sizes, activation, 0.0, norm)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        hidden = inputs.reshape(1, -1, inputs.shape[-1]).expand(self.members, -1, -1)
-        for index, layer in enumerate(self.layers):
-            hidden = layer(self.activation(hidden) if index else hidden)
-        return hidden.reshape(self.members, *inputs.shape[:-1], -1)
+    def forward(self, inputs: Tensor, members: int | None = None) -> Tensor:
+        """With `members`, only the first so many are run."""
+        rows = inputs.reshape(1, -1, inputs.shape[-1]).expand(members or self.members, -1, -1)
+        return self.layers(rows).reshape(len(rows), *inputs.shape[:-1], -1)
 
 
 class Critics(nn.Module):
@@ -64,23 +67,61 @@ class Critics(nn.Module):
         depth: int,
         members: int = 2,
         activation: Activation = nn.ReLU,
+        norm: Norm = None,
     ) -> None:
         super().__init__()
         self.action_size = action_size
-        self.ensemble = Ensemble(
-            members, observation_size + action_size, 1, width, depth, activation
-        )
+        inputs = observation_size + action_size
+        self.ensemble = Ensemble(members, inputs, 1, width, depth, activation, norm)
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.ensemble(self._join(observations, actions)).squeeze(-1)
+
+    def first(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The first member alone, at its own cost."""
+        return self.ensemble(self._join(observations, actions), members=1)[0, ..., 0]
+
+    def each(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """Every member at actions of its own, of shape (members, batch, action)."""
+        return self.ensemble.layers(self._join(observations, actions)).squeeze(-1)
+
+    def _join(self, observations: Tensor, actions: Tensor) -> Tensor:
         if not actions.is_floating_point():
             actions = one_hot(actions, self.action_size)
-        observations = observations.expand(*actions.shape[:-1], -1)
-        return self.ensemble(torch.cat([observations, actions], dim=-1)).squeeze(-1)
+        return torch.cat([observations.expand(*actions.shape[:-1], -1), actions], dim=-1)
+
+
+def start_near_zero(network: Network, bound: float) -> Network:
+    """Hidden biases of 0.1 and a last layer within ±bound, so that the first outputs are tiny."""
+    *hidden, last = (m for m in network.modules() if isinstance(m, nn.Linear | _StackedLinear))
+    for layer in hidden:
+        nn.init.constant_(layer.bias, 0.1)
+    for parameter in last.parameters():
+        nn.init.uniform_(parameter, -bound, bound)
+    return network
 
 
 def one_hot(indices: Tensor, count: int) -> Tensor:
     """Unlike torch's own, this never reads the indices on the host."""
     return (indices.unsqueeze(-1) == torch.arange(count, device=indices.device)).float()
+
+
+def _stack(
+    linear: Callable[[int, int], nn.Module],
+    layer_norm: Callable[[int], nn.Module],
+    sizes: list[int],
+    activation: Activation,
+    dropout: float,
+    norm: Norm,
+) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, width in pairwise(sizes[:-1]):
+        layers += [linear(inputs, width), activation()]
+        if norm:
+            layers.insert(len(layers) - (norm == "before"), layer_norm(width))
+        if dropout:
+            layers.append(nn.Dropout(dropout))
+    return nn.Sequential(*layers, linear(*sizes[-2:]))
 
 
 class _StackedLinear(nn.Module):
@@ -93,4 +134,20 @@ class _StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
+        weight, bias = (_first(len(inputs), stacked) for stacked in (self.weight, self.bias))
+        return torch.baddbmm(bias, inputs, weight)
+
+
+class _StackedNorm(nn.Module):
+    def __init__(self, members: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(members, 1, width))
+        self.bias = nn.Parameter(torch.zeros(members, 1, width))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight, bias = (_first(len(inputs), stacked) for stacked in (self.weight, self.bias))
+        return torch.addcmul(bias, F.layer_norm(inputs, inputs.shape[-1:]), weight)
+
+
+def _first(count: int, stacked: Tensor) -> Tensor:
+    return stacked if count == len(stacked) else stacked[:count]  # a slice's gradient is a copy

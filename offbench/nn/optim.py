@@ -26,6 +26,7 @@ class Adam(nn.Module):
         *,
         betas: tuple[float, float] = (0.9, 0.999),
         weight_decay: float = 0.0,
+        decayed: Iterable[Tensor] | None = None,  # all the parameters, unless some are named
         max_grad_norm: float | None = None,
         schedule: Schedule | None = None,
     ) -> None:
@@ -33,6 +34,7 @@ class Adam(nn.Module):
         self.trained = list(parameters)
         self.learning_rate, self.betas, self.weight_decay = learning_rate, betas, weight_decay
         self.max_grad_norm, self.schedule = max_grad_norm, schedule
+        self.decayed = None if decayed is None else list(decayed)
         self.register_buffer("steps", torch.zeros(()))
         for index, parameter in enumerate(self.trained):
             self.register_buffer(f"mean_{index}", torch.zeros_like(parameter))
@@ -53,6 +55,8 @@ class Adam(nn.Module):
         factor = self.schedule(self.steps) if self.schedule else torch.ones_like(self.steps)
         rate = self.learning_rate * factor
         self.steps.add_(1)
+        for parameter in self.decayed or ():
+            parameter.mul_(1 - rate * self.weight_decay)
         moments: list[Any] = list(self._buffers.values())[1:]
         torch._fused_adamw_(
             self.trained,
@@ -64,28 +68,32 @@ class Adam(nn.Module):
             lr=rate,
             beta1=self.betas[0],
             beta2=self.betas[1],
-            weight_decay=self.weight_decay,
+            weight_decay=self.weight_decay if self.decayed is None else 0.0,
             eps=1e-8,
             amsgrad=False,
             maximize=False,
         )
 
 
-def cosine_decay(steps: int) -> Schedule:
-    """From 1 at the first update to 0 after `steps`."""
-    return _Cosine(steps)
+def cosine_decay(steps: int, warmup: int = 0, floor: float = 0.0) -> Schedule:
+    """From 1 to `floor` over `steps`, times a linear rise over the first `warmup` updates."""
+    return _Cosine(steps, warmup, floor)
 
 
 class _Cosine(nn.Module):
     length: Tensor
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, warmup: int, floor: float) -> None:
         super().__init__()
         # A buffer, so that runs of every length share one compiled graph.
         self.register_buffer("length", torch.tensor(float(length)))
+        self.warmup, self.floor = warmup, floor
 
     def forward(self, step: Tensor) -> Tensor:
-        return 0.5 + 0.5 * torch.cos(math.pi * (step / self.length).clamp(max=1.0))
+        factor = 0.5 + 0.5 * torch.cos(math.pi * (step / self.length).clamp(max=1.0))
+        if self.floor:
+            factor = factor.clamp(min=self.floor)
+        return factor * linear_warmup(self.warmup)(step) if self.warmup else factor
 
 
 def linear_warmup(steps: int) -> Schedule:

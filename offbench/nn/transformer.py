@@ -1,4 +1,4 @@
-"""A GPT-2 style causal transformer."""
+"""A GPT-2 style transformer."""
 
 from __future__ import annotations
 
@@ -8,36 +8,68 @@ from torch import Tensor, nn
 
 from offbench.nn.networks import Activation
 
+# Each block's keys and values so far, by the block's index. The first axis is the batch.
+Cache = dict[int, Tensor]
+
 _EVERY_TOKEN = slice(None)
 
 
-class CausalTransformer(nn.Module):
-    """Each token attends to itself and earlier ones, so padding on the right needs no mask."""
+class Transformer(nn.Module):
+    """If causal, a token attends to itself and earlier ones, so padding on the right is unseen."""
 
     def __init__(
-        self, width: int, depth: int, heads: int, dropout: float, activation: Activation = nn.ReLU
+        self,
+        width: int,
+        depth: int,
+        heads: int,
+        dropout: float,
+        activation: Activation = nn.ReLU,
+        causal: bool = True,
     ) -> None:
         super().__init__()
+        self.causal = causal
         self.dropout = nn.Dropout(dropout)
-        self.blocks = nn.ModuleList(_Block(width, heads, dropout, activation) for _ in range(depth))
+        self.blocks = nn.ModuleList(
+            _Block(index, width, heads, dropout, activation) for index in range(depth)
+        )
         self.norm = nn.LayerNorm(width)
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=0.02)
                 nn.init.zeros_(module.bias)
 
-    def forward(self, tokens: Tensor, read: slice = _EVERY_TOKEN) -> Tensor:
-        """Outputs at the positions `read`. The last block computes no others."""
+    def forward(
+        self,
+        tokens: Tensor,
+        read: slice = _EVERY_TOKEN,
+        visible: Tensor | None = None,
+        cache: Cache | None = None,
+    ) -> Tensor:
+        """Outputs at the positions `read`. The last block computes no others.
+
+        No other token attends to one that is false in `visible`, of shape (batch, tokens).
+        With a `cache`, these tokens continue those that are in it, and are added to it.
+        """
+        earlier = cache[0].shape[1] if cache else 0
+        keys = torch.arange(earlier + tokens.shape[1], device=tokens.device)
+        queries = keys[earlier:].unsqueeze(-1)
+        blocked = keys > queries if self.causal else torch.zeros_like(keys > queries)
+        if visible is not None:
+            blocked = blocked | (rearrange(~visible, "b key -> b 1 1 key") & (keys != queries))
         tokens = self.dropout(tokens)
         for block in self.blocks:
-            tokens = block(tokens, read if block is self.blocks[-1] else _EVERY_TOKEN)
+            tokens = block(
+                tokens, read if block is self.blocks[-1] else _EVERY_TOKEN, blocked, cache
+            )
         return self.norm(tokens)
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float, activation: Activation) -> None:
+    def __init__(
+        self, index: int, width: int, heads: int, dropout: float, activation: Activation
+    ) -> None:
         super().__init__()
-        self.heads = heads
+        self.index, self.heads = index, heads
         self.attention_norm = nn.LayerNorm(width)
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
@@ -50,17 +82,20 @@ class _Block(nn.Module):
         )
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, tokens: Tensor, read: slice) -> Tensor:
-        tokens = tokens[:, read] + self.dropout(self.attend(self.attention_norm(tokens), read))
+    def forward(self, tokens: Tensor, read: slice, blocked: Tensor, cache: Cache | None) -> Tensor:
+        normed = self.attention_norm(tokens)
+        key_value = self.key_value(normed)
+        if cache is not None:
+            if self.index in cache:
+                key_value = torch.cat([cache[self.index], key_value], dim=1)
+            cache[self.index] = key_value
+        attended = self.attend(self.query(normed[:, read]), key_value, blocked[..., read, :])
+        tokens = tokens[:, read] + self.dropout(attended)
         return tokens + self.dropout(self.feed_forward(tokens))
 
-    def attend(self, tokens: Tensor, read: slice) -> Tensor:
-        query = rearrange(self.query(tokens[:, read]), "b t (h d) -> b h t d", h=self.heads)
-        key, value = rearrange(
-            self.key_value(tokens), "b t (two h d) -> two b h t d", two=2, h=self.heads
-        )
-        positions = torch.arange(tokens.shape[1], device=tokens.device)
-        future = positions > positions[read].unsqueeze(-1)
+    def attend(self, query: Tensor, key_value: Tensor, blocked: Tensor) -> Tensor:
+        query = rearrange(query, "b t (h d) -> b h t d", h=self.heads)
+        key, value = rearrange(key_value, "b t (two h d) -> two b h t d", two=2, h=self.heads)
         scores = query @ key.mT * query.shape[-1] ** -0.5
-        weights = self.dropout(scores.masked_fill(future, -torch.inf).softmax(-1))
+        weights = self.dropout(scores.masked_fill(blocked, -torch.inf).softmax(-1))
         return self.projection(rearrange(weights @ value, "b h t d -> b t (h d)"))

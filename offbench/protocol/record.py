@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
 from offbench.data.origin import Environment
-from offbench.errors import OffbenchError, reading
+from offbench.errors import reading
 from offbench.model import Model
 
 RESULT_FILE = "result.json"
+SOURCE_COPY = "algorithm.py"  # beside it, for a user's own algorithm
 
 Mode = Literal["eager", "compiled", "cuda-graph"]
 
@@ -35,8 +38,8 @@ class DatasetStamp(Model):
 
 
 class Evaluation(Model):
-    returns: tuple[float, ...]  # raw, one for each episode
-    lengths: tuple[int, ...]
+    returns: tuple[float, ...] = Field(min_length=1)  # raw, one for each episode
+    lengths: tuple[PositiveInt, ...]
     mean_return: float
     score: float | None  # 0 is random and 100 is expert; null without reference returns
 
@@ -68,11 +71,24 @@ class RewardRecipe(Model):
     shift: float
 
 
+class Tuning(Model):
+    """What a search of settings spent, and what it chose."""
+
+    searched: dict[str, tuple[Any, ...]]  # the values of each setting
+    datasets: tuple[str, ...]
+    seeds: tuple[NonNegativeInt, ...]
+    runs: PositiveInt
+    flops: NonNegativeInt
+    chosen: dict[str, dict[str, Any]]  # the best settings, for each domain that was tuned
+
+
 class Record(Model):
+    """One run of one algorithm on one dataset with one seed."""
+
     format_version: int = 1
     status: Literal["finished", "diverged"]
     entry: str
-    seed: int
+    seed: NonNegativeInt
     suite: SuiteStamp | None
     algorithm: AlgorithmStamp
     earlier_source_hashes: tuple[str, ...] = ()  # if it was resumed under other code
@@ -83,20 +99,50 @@ class Record(Model):
     reward_recipe: RewardRecipe
     dataset: DatasetStamp
     environment: Environment | None
-    planned_updates: int
-    updates: int
-    flops: int
-    flops_per_action: int
-    tuning: dict[str, Any] | None = None  # what a search of settings spent; null if none is stated
+    planned_updates: PositiveInt
+    updates: NonNegativeInt
+    flops: NonNegativeInt
+    flops_per_action: NonNegativeInt
+    tuning: Tuning | None = None  # null if none is stated
     mode: Mode
     evaluation: Evaluation | None  # of the final weights; null with no environment, or diverged
     curve: tuple[CurvePoint, ...]
     divergence: str | None = None
-    seconds: float
+    seconds: NonNegativeFloat
+    seconds_per_action: NonNegativeFloat | None = None  # for one episode alone; null if diverged
     device: str
-    threads: int
+    threads: PositiveInt
     versions: dict[str, str]
     command: str
+
+    @property
+    def method(self) -> str:
+        """Equal for the runs that may share a row: the same code, settings and tuning."""
+        searched = self.tuning.searched if self.tuning else {}
+        settings = {name: value for name, value in self.settings.items() if name not in searched}
+        length = None if self.suite else self.planned_updates  # a suite sets it for each dataset
+        tuning = self.tuning and self.tuning.model_dump()
+        return json.dumps(
+            [self.algorithm.source_hash, self.preset, settings, tuning, length], sort_keys=True
+        )
+
+    @property
+    def benchmark(self) -> str:
+        """Equal for the runs that may share a column: the same data and environment."""
+        environment = self.environment and self.environment.model_dump(exclude={"entry_point"})
+        return json.dumps([self.dataset.hash, environment], sort_keys=True)
+
+    @property
+    def result(self) -> float | None:
+        """The final score, recomputed from the returns; or the raw return if nothing can score it.
+
+        A diverged run scores 0, as a random policy does.
+        """
+        references = self.environment and self.environment.references
+        if self.evaluation is None:
+            return 0.0 if self.status == "diverged" and references else None
+        mean = statistics.fmean(self.evaluation.returns)
+        return references.score(mean) if references else mean
 
     def to_json(self, indent: int | None = None) -> str:
         text = json.dumps(self.model_dump(mode="json"), indent=indent, allow_nan=False)
@@ -107,16 +153,3 @@ class Record(Model):
 def read_record(path: Path) -> Record:
     with reading(path):
         return Record.parse(path.read_bytes(), path)
-
-
-def find_records(path: Path) -> list[Record]:
-    """Those of a result file, of a file with one on each line, or of every run under a folder."""
-    if not path.exists():
-        raise OffbenchError(f"There is no file or folder {path}. `make benchmark` makes results.")
-    if path.is_dir():
-        return [read_record(found) for found in sorted(path.rglob(RESULT_FILE))]
-    if path.suffix != ".jsonl":
-        return [read_record(path)]
-    with reading(path):
-        lines = enumerate(path.read_bytes().splitlines(), start=1)
-    return [Record.parse(line, f"{path}, line {n}") for n, line in lines if line.strip()]

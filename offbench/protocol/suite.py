@@ -8,12 +8,12 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from offbench import resources
-from offbench.errors import reading, unknown
+from offbench.errors import OffbenchError, reading, unknown
 from offbench.model import Model
-from offbench.protocol.record import SuiteStamp
+from offbench.protocol.record import SuiteStamp, Tuning
 
 SUITES = Path(__file__).parent / "suites"
 
@@ -32,6 +32,10 @@ class SuiteDataset(Model):
     env: str | None = None  # the dataset's own by default
     episodes: PositiveInt = 10
 
+    def is_called(self, recorded: str) -> bool:
+        """A record holds a file's bare name."""
+        return recorded in (self.id, Path(self.id).name)
+
 
 class Suite(Model):
     format_version: int = 1
@@ -44,11 +48,22 @@ class Suite(Model):
     progress_checks: NonNegativeInt = 4
     algorithms: tuple[str, ...] = Field(min_length=1)  # those run when none is named
     datasets: tuple[SuiteDataset, ...] = Field(min_length=1)
+    tuning_datasets: tuple[str, ...] = ()  # where `offbench tune` searches; the first by default
+
+    @model_validator(mode="after")
+    def _check_lists(self) -> Suite:
+        ids = [dataset.id for dataset in self.datasets]
+        if len(set(ids)) < len(ids) or len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a dataset or a seed is listed twice")
+        if strays := set(self.tuning_datasets) - set(ids):
+            raise ValueError(f"the tuning dataset {min(strays)} is not among the datasets")
+        return self
 
     @property
     def stamp(self) -> SuiteStamp:
         """The hash covers the protocol alone, so rewording it or adding a row changes nothing."""
-        protocol = self.model_dump(exclude={"description", "algorithms"}, exclude_defaults=True)
+        advice = {"description", "algorithms", "tuning_datasets"}
+        protocol = self.model_dump(exclude=advice, exclude_defaults=True)
         digest = hashlib.sha256(json.dumps(protocol, sort_keys=True).encode())
         return SuiteStamp(name=self.name, hash=digest.hexdigest())
 
@@ -56,9 +71,11 @@ class Suite(Model):
 class Entry(Model):
     """A row of the board: a name, an algorithm file and its settings."""
 
+    format_version: int = 1
     name: str
     algorithm: str
     settings: dict[str, Any] = {}
+    tuning: Tuning | None = None  # its chosen settings apply, each in its own domain
 
 
 def suite_names() -> list[str]:
@@ -69,8 +86,16 @@ def load_suite(name: str) -> Suite:
     path = SUITES / f"{name}.toml" if name in suite_names() else Path(name)
     if not path.is_file():
         raise unknown("suite", name, suite_names())
-    with reading(path, ValueError):
-        return Suite.parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    return Suite.parse(_read_toml(path), path)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    with reading(path):
+        contents = path.read_bytes()
+    try:
+        return tomllib.loads(contents.decode("utf-8-sig"))
+    except ValueError as error:
+        raise OffbenchError(f"{path} is not valid TOML: {error}.") from None
 
 
 def named_entries() -> dict[str, Entry]:
@@ -79,11 +104,21 @@ def named_entries() -> dict[str, Entry]:
     return plain | {name: Entry(name=name, **fields) for name, fields in table.items()}
 
 
-def find_entry(name: str) -> Entry:
+def find_entry(name: str, folder: Path = Path()) -> Entry:
+    """A built-in name, or a .py or .toml file, which is looked for in `folder` first."""
+    if name.endswith((".py", ".toml")) and (folder / name).is_file():
+        name = str(folder / name)
     if name.endswith(".py"):
         return Entry(name=Path(name).stem, algorithm=name)
+    if name.endswith(".toml"):
+        path = Path(name).expanduser()
+        if not path.is_file():
+            raise OffbenchError(f"There is no entry file {path}. `offbench tune` writes one.")
+        entry = Entry.parse(_read_toml(path), path)
+        own = entry.algorithm.endswith(".py")
+        return entry.replace(algorithm=str(path.parent / entry.algorithm)) if own else entry
     entries = named_entries()
     if name not in entries:
-        hint = f"Choose from {', '.join(sorted(entries))}, or give a .py file."
+        hint = f"Choose from {', '.join(sorted(entries))}, or give a .py or .toml file."
         raise unknown("algorithm", name, entries, hint)
     return entries[name]

@@ -56,9 +56,9 @@ def categories(title: str, names: Sequence[str], counts: np.ndarray, unit: str) 
     return Chart(title, caption, _bars(counts, labels), ticks, int(counts.max()))
 
 
-def round_ticks(low: float, high: float) -> list[float]:
-    """Up to five multiples of 1, 2 or 5 times a power of ten."""
-    rough = (high - low) / 4
+def round_ticks(low: float, high: float, most: int = 5) -> list[float]:
+    """Up to `most` multiples of 1, 2 or 5 times a power of ten."""
+    rough = (high - low) / (most - 1)
     power = 10 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
     return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -1,21 +1,18 @@
-"""Records as tables: one for each suite, entries by datasets.
-
-Only runs of the same code and settings, on the same data and environment, are ever averaged.
-"""
+"""A board as tables of text, and those tables in Markdown and LaTeX. A record's text stays text."""
 
 from __future__ import annotations
 
-import json
 import re
-import statistics
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
-from offbench.protocol.record import Record
+from offbench.errors import unknown
+from offbench.reporting.board import RANKED_BY, Board, Cell, Row
+from offbench.reporting.statistics import AGGREGATES, Estimate
 
 DATA_ROW = "(the data)"
-_MISSING = "-"
+MISSING = "-"
 
 
 @dataclass(frozen=True)
@@ -26,114 +23,138 @@ class Table:
     notes: list[str]
 
 
-def result_of(record: Record) -> float | None:
-    """The final score, recomputed from the returns; or the raw return if nothing can score it."""
-    references = record.environment.references if record.environment else None
-    if record.evaluation is None:
-        return 0.0 if record.status == "diverged" and references else None
-    mean = statistics.fmean(record.evaluation.returns)
-    return references.score(mean) if references else mean
+def make_tables(boards: Iterable[Board], against: str | None = None) -> list[Table]:
+    """For each board its results, and its ranking if that says more than they do."""
+    boards, tables = list(boards), []
+    names = {row.name for board in boards for row in board.rows if row.scores is not None}
+    if against is not None and against not in names:
+        raise unknown("complete row", against, sorted(names))
+    for board in boards:
+        tables.append(results_table(board))
+        if any(row.scores is not None and (row.scores.size > 1 or against) for row in board.rows):
+            tables.append(ranking_table(board, against))
+    return tables
 
 
-def make_tables(records: Iterable[Record]) -> list[Table]:
-    by_suite = _group(
-        records,
-        lambda record: f"Suite {record.suite.name}" if record.suite else "Single runs",
-        lambda record: record.suite.hash[:8] if record.suite else "",
-    )
-    return [_table(title, members) for title, members in by_suite.items()]
+def results_table(board: Board) -> Table:
+    rows = [[row.name, *map(cell_text, row.cells)] for row in board.rows]
+    rows.append([DATA_ROW, *(number(column.data_result) for column in board.columns)])
+    notes = ["Final weights: mean ± standard deviation over seeds (n). 0 is random, 100 is expert."]
+    if any(cell.diverged for row in board.rows for cell in row.cells):
+        notes.append("A diverged run counts as 0, and is left out where there is no score.")
+    return Table(board.title, ["entry", *(column.name for column in board.columns)], rows, notes)
+
+
+def ranking_table(board: Board, against: str | None = None) -> Table:
+    compared = any(row.name == against and row.scores is not None for row in board.rows)
+    header = ["entry", "rank", "overlaps", *AGGREGATES, "tuning runs"]
+    rows = []
+    for row in (row for row in board.rows if row.scores is not None):
+        texts = [row.name, str(row.rank or MISSING), overlap_text(row)]
+        texts += [*map(estimate_text, row.aggregates.values()), tuning_text(row)]
+        if compared:
+            chances = board.chances(row, against).values()
+            texts += [estimate_text(chance, digits=2) for chance in chances] or [MISSING]
+        rows.append(texts)
+    notes = [
+        f"Ranked by {RANKED_BY}. Brackets hold 95% stratified bootstrap intervals over seeds.",
+        f"A row overlaps the ranks whose {RANKED_BY} intervals meet its own.",
+        *(f"{row.name} is not ranked: {row.unranked}." for row in board.rows if row.unranked),
+    ]
+    if not all(column.scored for column in board.columns):
+        notes.append("Datasets without reference returns are left out.")
+    header += [f"P(beats {against})"] * compared
+    return Table(f"{board.title}: ranking", header, rows, notes)
+
+
+def number(value: float | None, digits: int = 1) -> str:
+    return MISSING if value is None else f"{value:z.{digits}f}"
+
+
+def cell_text(cell: Cell) -> str:
+    text = number(cell.mean)
+    if cell.std is not None:
+        text += f" ± {cell.std:.1f} ({len(cell.results)})"
+    return f"{text}, {cell.diverged} diverged" if cell.diverged else text
+
+
+def estimate_text(found: Estimate, digits: int = 1) -> str:
+    if found.interval is None:
+        return number(found.value, digits)
+    low, high = (number(end, digits) for end in found.interval)
+    return f"{number(found.value, digits)} [{low}, {high}]"
+
+
+def overlap_text(row: Row) -> str:
+    ranks = sorted(set(row.overlaps))
+    runs = ([r for _, r in run] for _, run in groupby(enumerate(ranks), lambda p: p[1] - p[0]))
+    return ", ".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in runs) or MISSING
+
+
+def tuning_text(row: Row) -> str:
+    tuning = row.runs[0].tuning
+    return str(tuning.runs) if tuning else "none stated"
 
 
 def to_markdown(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(_escape, cells))} |"
+        return f"| {' | '.join(map(_markdown, cells))} |"
 
     rule = "|---" + "|--:" * (len(table.header) - 1) + "|"
     body = [line(table.header), rule, *map(line, table.rows)]
-    return "\n".join([f"## {_escape(table.title)}", "", *body, "", *map(_escape, table.notes), ""])
+    notes = map(_markdown, table.notes)
+    return "\n".join([f"## {_markdown(table.title)}", "", *body, "", *notes, ""])
 
 
-def _table(title: str, records: list[Record]) -> Table:
-    columns = _group(records, _column_name, _benchmark_key)
-    entries = _group(records, lambda record: record.entry, _method_key)
-    column_of = {id(record): name for name, members in columns.items() for record in members}
-    distinct = len({record.dataset.id for record in records}) == len(columns)
-    averaged = len(columns) > 1 and distinct and all(map(_scored, records))
+def to_latex(table: Table) -> str:
+    """Needs the booktabs and adjustbox packages."""
 
-    ranked = []
-    for entry, members in entries.items():
-        cells = [[r for r in members if column_of[id(r)] == column] for column in columns]
-        means, texts = zip(*map(_cell, cells), strict=True)
-        complete = [mean for mean in means if mean is not None]
-        overall = statistics.fmean(complete) if len(complete) == len(means) else None
-        row = [entry, *texts, *([_number(overall)] if averaged else [])]
-        ranked.append((overall is None, -(overall or 0), row))
-    data = [_data_result(members[0]) for members in columns.values()]
-    data_row = [DATA_ROW, *map(_number, data + [statistics.fmean(data)] * averaged)]
+    def line(cells: Iterable[str]) -> str:
+        return f"{' & '.join(map(_latex, cells))} \\\\"
 
-    notes = ["Final weights: mean ± standard deviation over seeds (n). 0 is random, 100 is expert."]
-    if any(record.status == "diverged" for record in records):
-        notes.append("A diverged run counts as 0, and is left out where there is no score.")
-    header = ["entry", *columns, *["mean"] * averaged]
-    return Table(title, header, [*(row for *_, row in sorted(ranked)), data_row], notes)
-
-
-def _cell(records: list[Record]) -> tuple[float | None, str]:
-    runs = list({record.seed: record for record in records}.values())  # a copy is not a new seed
-    results = [result for run in runs if (result := result_of(run)) is not None]
-    mean = statistics.fmean(results) if results else None
-    text = _number(mean)
-    if len(results) > 1:
-        text += f" ± {statistics.stdev(results):.1f} ({len(results)})"
-    if diverged := sum(run.status == "diverged" for run in runs):
-        text += f", {diverged} diverged"
-    return mean, text
+    return "\n".join(
+        [
+            r"% \usepackage{booktabs, adjustbox}",
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_latex(' '.join([f'{table.title}.', *table.notes]))}}}",
+            r"\begin{adjustbox}{max width=\linewidth}",
+            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            r"\toprule",
+            line(table.header),
+            r"\midrule",
+            *map(line, table.rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{adjustbox}",
+            r"\end{table}",
+            "",
+        ]
+    )
 
 
-def _group(
-    records: Iterable[Record], name_of: Callable[[Record], str], key_of: Callable[[Record], str]
-) -> dict[str, list[Record]]:
-    """Groups by name and key. Names that several keys share are numbered."""
-    groups: dict[tuple[str, str], list[Record]] = {}
-    for record in records:
-        groups.setdefault((name_of(record), key_of(record)), []).append(record)
-    shared, seen = Counter(name for name, _ in groups), Counter[str]()
-    labelled = {}
-    for (name, _), members in sorted(groups.items(), key=lambda item: item[0]):
-        seen[name] += 1
-        labelled[f"{name} #{seen[name]}" if shared[name] > 1 else name] = members
-    return labelled
+def _one_line(text: str) -> str:
+    return "".join(letter for letter in " ".join(text.split()) if letter.isprintable())
 
 
-def _column_name(record: Record) -> str:
-    name = record.dataset.id.removeprefix("offbench/")
-    return name if _scored(record) else f"{name} (raw return)"
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w))", r"\\\1", _one_line(text))
 
 
-def _benchmark_key(record: Record) -> str:
-    environment = record.environment and record.environment.model_dump(exclude={"entry_point"})
-    return json.dumps([record.dataset.hash, environment], sort_keys=True)
+_LATEX = str.maketrans(
+    {
+        **{letter: f"\\{letter}" for letter in "&%$#_{}"},
+        **{letter: f"{{{letter}}}" for letter in "[]*"},  # or the \\ before them would read them
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+    }
+)
 
 
-def _method_key(record: Record) -> str:
-    length = None if record.suite else record.planned_updates  # a suite sets it for each dataset
-    method = [record.algorithm.source_hash, record.preset, record.settings, length]
-    return json.dumps(method, sort_keys=True)
-
-
-def _scored(record: Record) -> bool:
-    return record.environment is not None and record.environment.references is not None
-
-
-def _data_result(record: Record) -> float:
-    references = record.environment.references if record.environment else None
-    mean = record.dataset.mean_return
-    return references.score(mean) if references else mean
-
-
-def _number(value: float | None) -> str:
-    return _MISSING if value is None else f"{value:.1f}"
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|&~]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
+def _latex(text: str) -> str:
+    return _one_line(text).translate(_LATEX)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +25,7 @@ _SETTLING_ACTIONS, _COUNTED_ACTIONS = 32, 16
 @dataclass(frozen=True)
 class Cost:
     steps: int
+    setup_flops: int  # whatever `prepare` fits is inside the budget too
     update_flops: Mapping[Hashable, int]  # by phase
     action_flops: int
 
@@ -32,7 +35,8 @@ def measure(
 ) -> Cost:
     """The cost of `steps` updates; with None, of as many as `budget` allows."""
     planned = steps or budget.updates
-    policy = build(planned)
+    with FlopCounter() as setup:
+        policy = build(planned)
     action_flops = _action_flops(policy, dataset)
     update_flops: dict[Hashable, int] = {}
     # Phases may depend on the length of the run, so a shortened run is counted again.
@@ -44,10 +48,10 @@ def measure(
             if phase not in update_flops:
                 update_flops[phase] = _update_flops(policy, dataset, phase)
         total = sum(update_flops[phase] * count for phase, count in phases.items())
-        if steps or total <= budget.flops:
-            return Cost(planned, update_flops, action_flops)
-        planned = int(planned * budget.flops / total)
-        if planned == 0:
+        if steps or setup.total + total <= budget.flops:
+            return Cost(planned, setup.total, update_flops, action_flops)
+        planned = int(planned * (budget.flops - setup.total) / max(total, 1))
+        if planned <= 0:
             raise OffbenchError("One update costs more than the whole budget. Set --steps.")
         policy = build(planned)
 
@@ -61,16 +65,27 @@ def _update_flops(policy: Policy, dataset: Dataset, phase: Hashable) -> int:
     return counter.total
 
 
+def action_seconds(policy: Policy, dataset: Dataset) -> float:
+    return _act(policy, dataset, nullcontext()) / _COUNTED_ACTIONS
+
+
 def _action_flops(policy: Policy, dataset: Dataset) -> int:
-    observation = np.asarray(dataset.observations[:1])
     counter = FlopCounter()
-    with policy.evaluating():
-        try:
-            for _ in range(_SETTLING_ACTIONS):
-                policy.act_flat(observation, [0.0])
-            with counter:
-                for _ in range(_COUNTED_ACTIONS):
-                    policy.act_flat(observation, [0.0])
-        except NonFiniteAction:
-            pass  # the run itself will record this, as divergence
+    _act(policy, dataset, counter)
     return counter.total // _COUNTED_ACTIONS
+
+
+def _act(policy: Policy, dataset: Dataset, around: AbstractContextManager) -> float:
+    """Takes the counted actions inside `around`, and gives the seconds that they took."""
+    observation, began = np.asarray(dataset.observations[:1]), time.perf_counter()
+    policy.reset()
+    # The run itself will record a non-finite action, as divergence.
+    with policy.evaluating(), suppress(NonFiniteAction):
+        for _ in range(_SETTLING_ACTIONS):
+            policy.act_flat(observation, [0.0])
+        with around:
+            began = time.perf_counter()
+            for _ in range(_COUNTED_ACTIONS):
+                policy.act_flat(observation, [0.0])
+    policy.reset()
+    return time.perf_counter() - began

@@ -23,6 +23,7 @@ def progress_bars(console: Console) -> progress.Progress:
         console=console,
         transient=True,
         refresh_per_second=2,
+        speed_estimate_period=3600,  # a sweep's runs end minutes apart
         disable=not console.is_terminal,
     )
 

@@ -10,13 +10,14 @@ import torch
 
 from offbench import randomness, settings
 from offbench.agent import Agent, BaseConfig
+from offbench.data.sampler import Sampler
 from offbench.data.sources import load_dataset
 from offbench.devices import CPU, find_device
 from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Header, Policy
 from offbench.loader import Algorithm, find_algorithm
-from offbench.protocol.record import AlgorithmStamp, DatasetStamp
-from offbench.protocol.suite import Suite, find_entry, load_suite
+from offbench.protocol.record import AlgorithmStamp, DatasetStamp, Tuning
+from offbench.protocol.suite import Entry, Suite, find_entry, load_suite
 from offbench.training import budget
 from offbench.training.folder import default_folder
 from offbench.training.options import Options
@@ -49,7 +50,9 @@ class Recipe:
             seed=self.seed,
             episodes=self.episodes,
         )
-        return Policy(self.algorithm.agent_class(self.config, header.info), header)
+        policy = Policy(self.algorithm.agent_class(self.config, header.info), header)
+        policy.agent.prepare(Sampler(self.task.dataset, policy.units))
+        return policy
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Plan:
     cost: budget.Cost
     suite: Suite | None
     device: torch.device
+    tuning: Tuning | None
 
     @property
     def dataset(self) -> DatasetStamp:
@@ -78,17 +82,20 @@ class Plan:
 
 def make_plan(source: Any, data: Any, keywords: dict[str, Any], suite: Suite | None = None) -> Plan:
     options, changes = Options.split(keywords)
-    name = None
-    if isinstance(source, str):
-        entry = find_entry(source)
-        name, source, changes = entry.name, entry.algorithm, entry.settings | changes
-    requested = find_algorithm(source)
+    entry = find_entry(source) if isinstance(source, str) else source
+    if not isinstance(entry, Entry):
+        entry = None
+    requested = find_algorithm(entry.algorithm if entry else source)
+    given, changes = changes, (entry.settings if entry else {}) | changes
     _check_flags(requested, requested.discrete_sibling, changes)
     settings.find_preset(requested.agent_class, options.preset)
     device = find_device(options.device)
 
     task = make_task(load_dataset(data), options.env, options.allow_entry_points)
     algorithm = requested.for_actions(task.info.action_space.type)
+    tuning = entry.tuning if entry else None
+    if tuning:
+        changes |= tuning.chosen.get(task.info.domain, {}) | given
     _check_flags(algorithm, None, changes)
     preset = settings.find_preset(algorithm.agent_class, options.preset)
     config, preset_steps = settings.resolve(preset, task.tags, changes)
@@ -107,7 +114,7 @@ def make_plan(source: Any, data: Any, keywords: dict[str, Any], suite: Suite | N
             f"suite allows {allowed / 1e6:g}. Make its networks or its search smaller."
         )
     changed = {key: value for key, value in settings.as_dict(config).items() if key in changes}
-    return Plan(name or requested.name, recipe, options, changed, cost, suite, device)
+    return Plan((entry or requested).name, recipe, options, changed, cost, suite, device, tuning)
 
 
 def _check_flags(algorithm: Algorithm, sibling: Algorithm | None, changes: dict[str, Any]) -> None:

@@ -17,13 +17,14 @@ from offbench.files import atomic, write_text
 from offbench.loader import Algorithm, AlgorithmSource
 from offbench.protocol.record import (
     RESULT_FILE,
+    SOURCE_COPY,
     CurvePoint,
     Evaluation,
     Record,
     RewardRecipe,
     read_record,
 )
-from offbench.training import checkpoint, folder, logs, provenance
+from offbench.training import budget, checkpoint, folder, logs, provenance
 from offbench.training.checkpoint import CHECKPOINT_FILE, History
 from offbench.training.display import show_progress
 from offbench.training.folder import Identity
@@ -95,7 +96,7 @@ def _claim(plan: Plan, ended: bool) -> Identity:
     if found is None:
         folder.write_identity(plan.folder, wanted)
         if algorithm.path and not algorithm.built_in:
-            with atomic(plan.folder / known_code.SOURCE_COPY) as scratch:
+            with atomic(plan.folder / SOURCE_COPY) as scratch:
                 scratch.write_bytes(algorithm.source)
         return wanted
     if differences := found.differences(wanted, settings.defaults(type(recipe.config))):
@@ -141,7 +142,11 @@ def _train(plan: Plan, identity: Identity, on_progress: Progress) -> Record:
         if evaluation:
             final = {"final_mean_return": evaluation.mean_return, "final_score": evaluation.score}
             on_row({"step": history.step} | {k: v for k, v in final.items() if v is not None})
-    return _record(plan, identity, history, evaluation, divergence, commit)
+    record = _record(plan, identity, history, evaluation, divergence, commit)
+    if divergence:
+        return record
+    seconds = budget.action_seconds(policy, plan.recipe.task.dataset)
+    return record.replace(seconds_per_action=round(seconds, 6))
 
 
 def _open_wandb(plan: Plan, identity: Identity, stack: ExitStack) -> Any:
@@ -178,8 +183,9 @@ def _record(
         environment=identity.environment,
         planned_updates=identity.steps,
         updates=history.step,
-        flops=history.flops,
+        flops=plan.cost.setup_flops + history.flops,
         flops_per_action=plan.cost.action_flops,
+        tuning=plan.tuning,
         mode=identity.mode,
         evaluation=evaluation,
         curve=tuple(CurvePoint(**point) for point in history.curve),

@@ -117,22 +117,26 @@ def read_d4rl(name: str, path: Path) -> Dataset:
     return dataset
 
 
+def environment_of(name: str) -> Environment | None:
+    entry, family = catalog.d4rl()[name], _family(name)
+    if family.env_id is None:
+        return None
+    return Environment(
+        id=family.env_id,
+        kwargs=family.kwargs,
+        max_episode_steps=family.time_limit,
+        references=References(random=entry.random, expert=entry.expert),
+        comparability=Comparability(level="approximate", reason=family.reason),
+    )
+
+
 def _origin(name: str, family: _Family, path: Path) -> Origin:
-    entry = catalog.d4rl()[name]
-    notes, environment = [], None
-    comparability = Comparability(level="approximate", reason=family.reason)
+    entry, environment, notes = catalog.d4rl()[name], environment_of(name), []
     if entry.sha256 and (path.stat().st_size != entry.bytes or sha256(path) != entry.sha256):
         notes.append(f"{path.name} does not have the published file's checksum.")
         comparability = Comparability(level="none", reason=notes[-1])
-    if family.env_id:
-        environment = Environment(
-            id=family.env_id,
-            kwargs=family.kwargs,
-            max_episode_steps=family.time_limit,
-            references=References(random=entry.random, expert=entry.expert),
-            comparability=comparability,
-        )
-    else:
+        environment = environment and environment.replace(comparability=comparability)
+    if environment is None:
         notes.append(f"No environment is equivalent, so there is no score. {family.reason}")
     if family.domain == "kitchen":
         notes.append("The file pays for solved subtasks on every step, so returns exceed 4.")

@@ -1,0 +1,150 @@
+"""EDAC: soft actor-critic that trusts only the lowest of many critics, and keeps them diverse.
+
+Critics disagree about unlogged actions, so their minimum is pessimistic just there. A penalty on
+the likeness of their action gradients gets that disagreement from fewer critics. With `eta` at 0
+this is SAC-N, which needs more of them.
+
+An, Moon, Kim and Song 2021, "Uncertainty-Based Offline Reinforcement Learning with Diversified
+Q-Ensemble", arXiv 2110.01548.
+
+Deviations:
+- The `paper` settings are CORL's, which leave out the authors' changes for pen.
+- Each critic starts as a stack of ordinary linear layers would.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+import offbench
+from offbench.agent import Fraction, Info, Memory, Metrics, Preset, RewardConfig, Step, Transitions
+from offbench.nn import (
+    Adam,
+    Critics,
+    TanhGaussian,
+    frozen_copy,
+    mlp,
+    polyak_update,
+    start_near_zero,
+)
+
+
+@dataclass(frozen=True)
+class Config(RewardConfig):
+    critics: Annotated[int, Field(ge=2)] = 10  # N, the size of the ensemble
+    eta: NonNegativeFloat = 1.0  # η, the weight of the diversity loss; 0 is SAC-N
+    discount: Fraction = 0.99  # γ
+    target_rate: Fraction = 0.005  # Polyak rate of the target critics
+    width: PositiveInt = 256  # units in a hidden layer
+    depth: PositiveInt = 3  # hidden layers
+    actor_learning_rate: PositiveFloat = 3e-4  # for the entropy weight too
+    critic_learning_rate: PositiveFloat = 3e-4  # Adam's step size
+
+
+PAPER_DOMAINS: dict[str, dict[str, Any]] = {
+    "hopper": {"critics": 50},
+    "halfcheetah-medium-expert-v2": {"eta": 5.0},
+    "walker2d-medium-expert-v2": {"eta": 5.0},
+    "maze": {"eta": 0.1},
+    "adroit": {"critics": 50, "eta": 200.0},
+    "pen": {"critics": 20, "eta": 10.0},
+    "pen-human-v1": {"eta": 1000.0},
+}
+
+
+class EDAC(offbench.Agent):
+    config: Config
+    claims = {"values": True, "stitching": True}
+    search_space = {"critics": (10, 30), "eta": (1.0, 100.0)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False), steps=3_000_000, domains=PAPER_DOMAINS
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                eta=100.0,  # in a short run the TD errors stay large, and would drown η = 1
+                target_rate=0.01,
+                width=64,
+                depth=2,
+                actor_learning_rate=1e-3,
+                critic_learning_rate=2e-3,
+            )
+        ),
+    }
+
+    def __init__(self, config: Config, info: Info) -> None:
+        super().__init__(config, info)
+        observation_size, action_size = info.observation_size, info.action_size
+        sizes = config.width, config.depth
+        self.actor = start_near_zero(mlp(observation_size, 2 * action_size, *sizes), 1e-3)
+        critics = Critics(observation_size, action_size, *sizes, members=config.critics)
+        self.critics = start_near_zero(critics, 3e-3)
+        self.target_critics = frozen_copy(self.critics)
+        self.log_entropy_weight = nn.Parameter(torch.zeros(()))
+        self.actor_optimizer = Adam(self.actor.parameters(), config.actor_learning_rate)
+        self.entropy_optimizer = Adam([self.log_entropy_weight], config.actor_learning_rate)
+        self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
+
+    def policy(self, observations: Tensor) -> TanhGaussian:
+        mean, log_std = self.actor(observations).chunk(2, dim=-1)
+        return TanhGaussian(mean, log_std.clamp(-5, 2))
+
+    def actor_loss(self, batch: Transitions, actions: Tensor, log_prob: Tensor) -> Tensor:
+        """α·log π(ã|s) − minᵢ Qᵢ(s, ã)"""
+        q = self.q_value(batch.observations, actions)
+        return (self.log_entropy_weight.exp().detach() * log_prob - q).mean()
+
+    def entropy_loss(self, log_prob: Tensor) -> Tensor:
+        """Tunes α until the policy's entropy is −dim(A)."""
+        return -self.log_entropy_weight * (log_prob.detach() - self.info.action_size).mean()
+
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·[minᵢ Q̄ᵢ(s′, a′) − α·log π(a′|s′)]"""
+        next_actions, log_prob = self.policy(batch.next_observations).sample()
+        next_q = self.target_critics(batch.next_observations, next_actions).amin(0)
+        next_value = next_q - self.log_entropy_weight.exp() * log_prob
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
+
+    def diversity_loss(self, q: Tensor, actions: Tensor) -> Tensor:
+        """Σ over i ≠ j of ⟨gᵢ, gⱼ⟩ / (N − 1), where gᵢ is ∇ₐQᵢ(s, a) at unit length"""
+        (slopes,) = torch.autograd.grad(q.sum(), actions, create_graph=True)
+        units = slopes / (slopes.norm(dim=-1, keepdim=True) + 1e-10)
+        pairs = units.sum(0).square() - units.square().sum(0)
+        return pairs.sum(-1).mean() / (self.config.critics - 1)
+
+    def update(self, batch: Transitions, phase: None) -> Metrics:
+        actions, log_prob = self.policy(batch.observations).sample()
+        actor_loss = self.actor_loss(batch, actions, log_prob)
+        self.actor_optimizer.minimize(actor_loss)
+        self.entropy_optimizer.minimize(self.entropy_loss(log_prob))
+
+        # Each critic gets its own copy of the action, so that each has its own gradient.
+        copies = batch.actions.repeat(self.config.critics, 1, 1).requires_grad_()
+        q = self.critics.each(batch.observations, copies)
+        critic_loss = (q - self.target(batch)).square().sum(0).mean()
+        diversity_loss = self.diversity_loss(q, copies) if self.config.eta else q.new_zeros(())
+        self.critic_optimizer.minimize(critic_loss + self.config.eta * diversity_loss)
+
+        polyak_update(self.target_critics, self.critics, self.config.target_rate)
+        return {
+            "critic_loss": critic_loss,
+            "diversity_loss": diversity_loss,
+            "actor_loss": actor_loss,
+            "q": q.mean(),
+            "entropy": -log_prob.mean(),
+        }
+
+    def act(self, step: Step, memory: Memory) -> Tensor:
+        return self.policy(step.observations).mode
+
+    def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self.critics(observations, actions).amin(0)
+
+
+if __name__ == "__main__":
+    offbench.main(EDAC)

@@ -1,0 +1,81 @@
+"""offbench's side of a comparison, and what the peer needs in order to match it."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pipe import serve
+
+from offbench import settings
+from offbench.data.sampler import Sampler
+from offbench.evaluation.rollout import evaluate
+from offbench.training.modes import make_updater
+from offbench.training.plan import Plan, make_plan
+
+
+def peer_arguments(plan: Plan, folder: str) -> list[Any]:
+    """Those of `Peer.build`: the same data, settings, normalisers, length and seed."""
+    dataset, path = plan.recipe.task.dataset, Path(folder, "arrays.npz")
+    timeouts = np.zeros(dataset.steps, bool)
+    timeouts[dataset.ends - 1] = ~dataset.terminated
+    np.savez(
+        path,
+        observations=dataset.observations,
+        actions=dataset.actions,
+        rewards=dataset.rewards,
+        terminals=dataset.terminals,
+        timeouts=timeouts,
+    )
+    units = {name: value.tolist() for name, value in plan.recipe.build(1).units.named_buffers()}
+    config = settings.as_dict(plan.recipe.config)
+    return [plan.entry, config, str(path), units, plan.cost.steps, plan.options.seed]
+
+
+class Own:
+    def build(self, name: str, dataset: str, keywords: dict[str, Any]) -> str:
+        """Gives the mode that it will really train in."""
+        self.plan = make_plan(name, dataset, keywords)
+        self.policy = self.plan.recipe.build(self.plan.cost.steps).to(self.plan.device)
+        self.data = Sampler(self.plan.recipe.task.dataset, self.policy.units)
+        self.updater, mode = make_updater(self.plan, self.policy)
+        self.step = 0
+        return mode
+
+    def update(self, count: int) -> None:
+        for step in range(self.step, self.step + count):
+            self.updater(self.policy.agent.phase(step))
+        self.step += count
+        if self.plan.device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def sample(self, count: int) -> None:
+        for _ in range(count):
+            self.policy.agent.sample(self.data)
+
+    def flops(self) -> float:
+        """Of a mean update."""
+        by_phase = self.plan.cost.update_flops
+        return float(np.mean([by_phase[self.policy.agent.phase(step)] for step in range(100)]))
+
+    def matrix_rate(self) -> float:
+        """FLOP/s of the best of many products that fit the cache."""
+        left, right, out = (torch.randn(512, 512) for _ in range(3))
+        times = []
+        for _ in range(50):
+            start = time.perf_counter()
+            torch.mm(left, right, out=out)
+            times.append(time.perf_counter() - start)
+        return 2 * 512**3 / min(times)
+
+    def evaluate(self, _environment: str, episodes: int) -> None:
+        assert self.plan.recipe.task.environment
+        evaluate(self.policy, self.plan.recipe.task.environment, range(episodes))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    serve(Own())

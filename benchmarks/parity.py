@@ -1,0 +1,59 @@
+"""Does offbench learn as well as d3rlpy, from the same data, settings and number of updates?
+
+Both policies play the same episodes of the same environment. The status is 1 if offbench's mean
+is lower than d3rlpy's by more than the larger of their standard deviations over seeds.
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import tempfile
+from typing import Any
+
+import numpy as np
+from own import peer_arguments
+from pipe import PEER_PYTHON, Remote
+
+from offbench.cli.output import print_table
+from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
+from offbench.training.plan import make_plan
+from offbench.training.run import execute
+
+DATASET, SEEDS = "offbench/hopper/mixed-v0", (100, 101, 102)
+
+
+def scores(name: str, seed: int, steps: int) -> tuple[float, float]:
+    """offbench's and d3rlpy's."""
+    with tempfile.TemporaryDirectory() as folder, Remote(PEER_PYTHON, "peer.py") as peer:
+        keywords = {"seed": seed, "steps": steps, "compile": True, "progress_checks": 0}
+        plan = make_plan(name, DATASET, {**keywords, "out": f"{folder}/run"})
+        ours = execute(plan, lambda *_: None).record.evaluation
+        peer.call("build", *peer_arguments(plan, folder))
+        peer.call("update", steps)
+
+        stand_in: Any = plan.recipe.build(steps)
+        stand_in.act_flat = lambda rows, _: np.array(peer.call("act", rows.tolist())[0], np.float32)
+        assert plan.recipe.task.environment
+        seeds = episode_seeds(seed, Stream.FINAL, plan.recipe.episodes)
+        theirs = evaluate(stand_in, plan.recipe.task.environment, seeds)
+    return (ours and ours.score) or 0.0, theirs.score or 0.0  # a diverged run counts as 0
+
+
+def compare(name: str, steps: int) -> list[str]:
+    both = list(zip(*(scores(name, seed, steps) for seed in SEEDS), strict=True))
+    ours, theirs = map(statistics.fmean, both)
+    cells = [f"{statistics.fmean(s):.1f} ± {statistics.stdev(s):.1f}" for s in both]
+    return [name, *cells, "yes" if ours >= theirs - max(map(statistics.stdev, both)) else "no"]
+
+
+if __name__ == "__main__":
+    names = ["bc", "iql", "cql"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--algorithms", nargs="+", choices=names, default=names)
+    parser.add_argument("--steps", type=int, default=10_000)
+    arguments = parser.parse_args()
+    rows = [compare(name, arguments.steps) for name in arguments.algorithms]
+    print_table(["algorithm", "offbench", "d3rlpy", "no worse"], rows)
+    sys.exit(any(row[-1] == "no" for row in rows))

@@ -1,0 +1,113 @@
+"""Running a record again from its fields. Its `command` is for people, and is never executed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from offbench import resources, settings
+from offbench.errors import OffbenchError
+from offbench.files import source_hash
+from offbench.loader import Algorithm, find_algorithm
+from offbench.protocol.record import Record
+from offbench.protocol.results import BASELINES, locate_records
+from offbench.protocol.suite import Entry
+from offbench.training.plan import Plan, make_plan
+
+
+def pick_record(where: str, dataset: str | None, seed: int | None) -> Record:
+    """`where` is a run, a file of records, or a shipped row such as core/iql."""
+    path, shipped = Path(where).expanduser(), BASELINES / f"{where}.jsonl"
+    records = [
+        r for _, r in locate_records(shipped if shipped.is_file() and not path.exists() else path)
+    ]
+    found = [
+        record
+        for record in records
+        if dataset in (None, record.dataset.id, record.dataset.id.removeprefix("offbench/"))
+        if seed in (None, record.seed)
+    ]
+    if len(found) != 1:
+        datasets = ", ".join(dict.fromkeys(record.dataset.id for record in records)) or "none"
+        seeds = ", ".join(map(str, sorted({record.seed for record in records}))) or "none"
+        raise OffbenchError(
+            f"{len(found)} records in {where} match, and one must. Choose with --dataset "
+            f"({datasets}) and --seed ({seeds})."
+        )
+    return found[0]
+
+
+def plan_again(
+    record: Record, out: Path, code: str | None, data: str | None, device: str, entry_points: bool
+) -> Plan:
+    algorithm = _algorithm(record, code)
+    # So that a record's config cannot carry flags of the harness.
+    settings.require_known(
+        algorithm.name, record.config, settings.setting_names(algorithm.agent_class)
+    )
+    keywords = {
+        **record.config,
+        "preset": record.preset,
+        "steps": record.planned_updates,
+        "seed": record.seed,
+        "compile": record.mode != "eager",
+        "threads": record.threads,
+        "episodes": len(record.evaluation.returns) if record.evaluation else None,
+        "progress_checks": 0,
+        "device": device,
+        "allow_entry_points": entry_points,
+        "out": out,
+    }
+    entry = Entry(name=record.entry, algorithm=code or algorithm.name)
+    environment = record.environment
+    if environment and ":" in environment.id:  # Gymnasium would import the part before it
+        raise OffbenchError(f"The record's environment {environment.id} names a module to import.")
+    plan = make_plan(entry, data or record.dataset.id, keywords)
+    own = plan.recipe.task.environment
+    if (own and own.id) != (environment and environment.id):
+        keywords["env"] = environment.id if environment else "none"
+        plan = make_plan(entry, data or record.dataset.id, keywords)
+    if plan.dataset.hash != record.dataset.hash:
+        raise OffbenchError(
+            f"{plan.dataset.id} is not the data that the record was trained on: the hashes differ. "
+            "Name the right file with --data."
+        )
+    return plan
+
+
+def _algorithm(record: Record, code: str | None) -> Algorithm:
+    stamp = record.algorithm
+    if code:
+        path = Path(code).expanduser()
+        if path.is_file() and source_hash(path.read_bytes()) != stamp.source_hash:
+            raise OffbenchError(f"{code} is not the file that made this record: the hashes differ.")
+        return find_algorithm(code)
+    if stamp.built_in and stamp.name in resources.algorithm_names():
+        return find_algorithm(stamp.name)
+    raise OffbenchError(
+        f"This record needs the algorithm {stamp.name!r}, and offbench runs no code that a record "
+        "asks for. Read its file, and if you trust it, name it with --algorithm FILE.py."
+    )
+
+
+def same_outcome(old: Record, new: Record) -> bool:
+    return (old.status, old.updates, old.evaluation) == (new.status, new.updates, new.evaluation)
+
+
+def differences(old: Record, new: Record) -> list[str]:
+    """What might explain another outcome."""
+
+    def facts(record: Record) -> dict[str, object]:
+        return {
+            "the algorithm's source": record.algorithm.source_hash[:12],
+            "offbench's commit": record.commit,
+            "the device": record.device,
+            "the mode": record.mode,
+            "the environment": record.environment and record.environment.model_dump_json(),
+        }
+
+    then, now = facts(old) | old.versions, facts(new) | new.versions
+    return [
+        f"{name} was {value}, and is {now[name]}"
+        for name, value in then.items()
+        if now.get(name, value) != value
+    ]

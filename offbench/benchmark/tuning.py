@@ -1,0 +1,162 @@
+"""Searching a few settings on seeds that the board never uses, and stating what that spent."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from offbench import settings
+from offbench.benchmark.sweep import list_jobs
+from offbench.benchmark.worker import Job, plan_job
+from offbench.errors import OffbenchError, unknown
+from offbench.files import write_text
+from offbench.loader import find_algorithm
+from offbench.protocol.record import RESULT_FILE, Record, Tuning, read_record
+from offbench.protocol.results import find_records
+from offbench.protocol.suite import Entry, Suite
+
+FIRST_SEED = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: dict[str, Any]
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    entry: Entry
+    results: dict[
+        str, list[float | None]
+    ]  # for each domain, each trial's mean; None if it diverged
+
+
+def free_seed(suite: Suite) -> int:
+    return next(seed for seed in itertools.count(FIRST_SEED) if seed not in suite.seeds)
+
+
+def list_trials(
+    entry: Entry,
+    suite: Suite,
+    search: Mapping[str, Sequence[Any]],
+    datasets: Sequence[str],
+    seeds: Sequence[int],
+    out: Path,
+    flags: dict[str, Any],
+    data_folder: Path = Path(),
+) -> list[Trial]:
+    """One for each combination in `search`, or else in the algorithm's own."""
+    if taken := sorted(set(seeds) & set(suite.seeds)):
+        raise OffbenchError(
+            f"Seed {taken[0]} is one that {suite.name} is scored on, and tuning on it flatters "
+            f"the result. Use seeds from {free_seed(suite)} up."
+        )
+    if entry.tuning:
+        raise OffbenchError(f"{entry.name} is already tuned. Tune {entry.algorithm} itself.")
+    names = [dataset.id for dataset in suite.datasets]
+    for name in set(datasets) - set(names):
+        raise unknown(f"dataset of {suite.name}", name, names)
+    wanted = datasets or suite.tuning_datasets or names[:1]
+
+    trials = []
+    for chosen in _combinations(entry, suite, search):
+        name = "-".join(f"{key}-{value}" for key, value in chosen.items())
+        trial = entry.replace(name=name, settings=entry.settings | chosen)
+        jobs = list_jobs(suite, [trial], seeds, out, flags, data_folder)
+        trials.append(Trial(chosen, [job for job in jobs if job.dataset.id in wanted]))
+    return trials
+
+
+def _combinations(
+    entry: Entry, suite: Suite, search: Mapping[str, Sequence[Any]]
+) -> list[dict[str, Any]]:
+    agent_class = find_algorithm(entry.algorithm).agent_class
+    search = search or agent_class.search_space
+    if not search:
+        raise OffbenchError(
+            f"Say what to search, as in --try learning-rate=1e-3,3e-4, or give "
+            f"{agent_class.__name__} a `search_space`."
+        )
+    settings.require_known(entry.name, search, settings.setting_names(agent_class))
+    preset, found = settings.find_preset(agent_class, suite.preset), []
+    for values in itertools.product(*search.values()):
+        config, _ = settings.resolve(
+            preset, (), entry.settings | dict(zip(search, values, strict=True))
+        )
+        typed = {name: settings.as_dict(config)[name] for name in search}
+        if typed not in found:
+            found.append(typed)
+    return found
+
+
+def choose(entry: Entry, name: str, trials: Sequence[Trial], out: Path) -> Outcome:
+    """The best trial in each domain. Every run under `out` is counted, an earlier search's too."""
+    domains = {job.source: job for job in trials[0].jobs}
+    domain_of = {source: plan_job(job).recipe.task.info.domain for source, job in domains.items()}
+    results: dict[str, list[float | None]] = {}
+    chosen = {}
+    for domain in dict.fromkeys(domain_of.values()):
+        means = results[domain] = [
+            _mean(
+                [
+                    read_record(j.folder / RESULT_FILE)
+                    for j in t.jobs
+                    if domain_of[j.source] == domain
+                ]
+            )
+            for t in trials
+        ]
+        scored = {index: mean for index, mean in enumerate(means) if mean is not None}
+        if not scored:
+            raise OffbenchError(
+                f"No trial has a result in {domain}: no environment, or all diverged."
+            )
+        chosen[domain] = trials[max(scored, key=scored.__getitem__)].settings
+
+    spent = find_records(out)
+    tuning = Tuning(
+        searched={
+            key: tuple(_distinct([trial.settings[key] for trial in trials]))
+            for key in trials[0].settings
+        },
+        datasets=tuple(sorted({record.dataset.id for record in spent})),
+        seeds=tuple(sorted({record.seed for record in spent})),
+        runs=len(spent),
+        flops=sum(record.flops for record in spent),
+        chosen=chosen,
+    )
+    return Outcome(entry.replace(name=name, tuning=tuning), results)
+
+
+def write_entry(entry: Entry, path: Path) -> None:
+    if entry.algorithm.endswith(".py"):
+        source = Path(entry.algorithm).expanduser().resolve()
+        entry = entry.replace(algorithm=os.path.relpath(source, path.parent.resolve()))
+    write_text(path, tomli_w.dumps(_without_nulls(entry.model_dump(mode="json"))))
+
+
+def _mean(records: list[Record]) -> float | None:
+    results = [result for record in records if (result := record.result) is not None]
+    finished = any(record.status == "finished" for record in records)
+    return statistics.fmean(results) if finished and len(results) == len(records) else None
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return [value for index, value in enumerate(values) if value not in values[:index]]
+
+
+def _without_nulls(value: Any) -> Any:
+    """TOML has none, and a setting reads "none" as one."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nulls, value))
+    return "none" if value is None else value

@@ -1,0 +1,64 @@
+"""Finding records, and the suites that they were run under."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from offbench import resources
+from offbench.errors import OffbenchError, reading
+from offbench.protocol.record import RESULT_FILE, Record, SuiteStamp
+from offbench.protocol.suite import Suite, load_suite, suite_names
+
+SUITE_FILE = "suite.json"  # kept beside the results of a user's own suite
+BASELINES = resources.LEADERBOARD / "results"
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    line: int | None  # None for a file that holds one record
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line}" if self.line else str(self.path)
+
+
+def record_texts(path: Path) -> Iterator[tuple[Place, bytes]]:
+    """From a result file, a file with a record on each line, or all of those under a folder."""
+    if not path.exists():
+        raise OffbenchError(f"There is no file or folder {path}. `make benchmark` makes results.")
+    files = sorted([*path.rglob(RESULT_FILE), *path.rglob("*.jsonl")]) if path.is_dir() else [path]
+    for file in files:
+        with reading(file):
+            contents = file.read_bytes()
+        if file.suffix != ".jsonl":
+            yield Place(file, None), contents
+        # A run's folder may hold its algorithm's own logs, in lines of JSON too.
+        elif file == path or not file.with_name("run.json").exists():
+            lines = enumerate(contents.splitlines(), start=1)
+            yield from ((Place(file, number), line) for number, line in lines if line.strip())
+
+
+def locate_records(path: Path) -> list[tuple[Place, Record]]:
+    return [(place, Record.parse(text, place)) for place, text in record_texts(path)]
+
+
+def find_records(path: Path) -> list[Record]:
+    return [record for _, record in locate_records(path)]
+
+
+def baselines() -> list[Record]:
+    return find_records(BASELINES) if BASELINES.is_dir() else []
+
+
+def find_suites(*paths: Path) -> dict[SuiteStamp, Suite]:
+    """The shipped suites, and any that are kept under these paths or in the folders above them."""
+    suites = [load_suite(name) for name in suite_names()]
+    for path in paths:
+        above = [folder / SUITE_FILE for folder in list(path.resolve().parents)[:4]]
+        for file in [*(path.rglob(SUITE_FILE) if path.is_dir() else ()), *above]:
+            if file.is_file():
+                with reading(file):
+                    suites.append(Suite.parse(file.read_bytes(), file))
+    return {suite.stamp: suite for suite in suites}

@@ -1,0 +1,1 @@
+"""The static site. Its templates, style and scripts are in `leaderboard/site`."""

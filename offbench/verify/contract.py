@@ -1,0 +1,121 @@
+"""What every algorithm owes the harness. These need only a few updates."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from offbench import randomness
+from offbench.agent import Memory, Step
+from offbench.data.sampler import Sampler
+from offbench.devices import CPU
+from offbench.evaluation.policy import Policy, load_policy
+from offbench.training import checkpoint
+from offbench.training.eager import NoFastPath
+from offbench.training.plan import Plan
+from offbench.verify import tasks
+from offbench.verify.subject import Finding, Subject, take_updates
+
+UPDATES = 20
+TASK = tasks.CONDITIONING
+
+
+def seeding(subject: Subject) -> Finding:
+    plan = subject.plan(TASK, steps=UPDATES)
+    first, again, other = (_trained(plan, seed) for seed in (0, 0, 1))
+    if name := _difference(first, again):
+        return Finding(False, f"two runs with one seed differ in {name}")
+    if not np.array_equal(_actions(subject, first), _actions(subject, again)):
+        return Finding(False, "two runs with one seed act differently")
+    if not _difference(first, other):
+        return Finding(False, "another seed gives the same weights")
+    return Finding(True, "one seed gives one result, and another gives another")
+
+
+def resume(subject: Subject) -> Finding:
+    plan, stop = subject.plan(TASK, steps=UPDATES), UPDATES // 2 - 1
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, checkpoint.CHECKPOINT_FILE)
+        with randomness.seeded(0, CPU):
+            whole = plan.recipe.build(UPDATES)
+            take_updates(plan, whole, range(stop))
+            checkpoint.save(path, whole, checkpoint.History(step=stop))
+            take_updates(plan, whole, range(stop, UPDATES))
+        with randomness.seeded(0, CPU):
+            resumed = plan.recipe.build(UPDATES)
+            checkpoint.load(path, resumed)
+            take_updates(plan, resumed, range(stop, UPDATES))
+    if name := _difference(whole, resumed):
+        return Finding(False, f"a resumed run differs in {name}; keep all state in buffers")
+    return Finding(True, "a resumed run ends with the same weights, bit for bit")
+
+
+def reload(subject: Subject) -> Finding:
+    policy = _trained(subject.plan(TASK, steps=UPDATES), 0)
+    with tempfile.TemporaryDirectory() as scratch:
+        policy.save(Path(scratch, "policy"))
+        loaded = load_policy(Path(scratch, "policy"), algorithm=subject.algorithm)
+    if not np.array_equal(_actions(subject, policy), _actions(subject, loaded)):
+        return Finding(False, "the saved policy acts differently; act() needs more than buffers")
+    return Finding(True, "the saved policy acts the same")
+
+
+def compiling(subject: Subject) -> Finding:
+    from offbench.training.fast.noise import hoist_noise
+    from offbench.training.fast.trace import require_capturable, trace_update
+
+    plan = subject.plan(TASK)
+    policy = plan.recipe.build(subject.steps)
+    data = Sampler(plan.recipe.task.dataset, policy.units)
+    try:
+        traces = [trace_update(policy.agent, data, phase) for phase in plan.cost.update_flops]
+        require_capturable(policy.agent, data, traces)
+        for trace in traces:
+            hoist_noise(trace.graph)
+    except NoFastPath as reason:
+        return Finding(False, str(reason))
+    return Finding(True, "the update can be recorded as one graph")
+
+
+def bounds(subject: Subject) -> Finding:
+    agent = _trained(subject.plan(TASK, steps=UPDATES), 0).agent
+    low, high = (0, agent.info.action_size - 1) if subject.discrete else (-1, 1)
+    memory: Memory = {}
+    for time, spread in enumerate([1.0, 10.0, 1000.0]):
+        step = Step(
+            observations=spread * torch.randn(32, agent.info.observation_size),
+            rewards=torch.zeros(32),
+            timesteps=torch.full((32,), time),
+        )
+        with torch.no_grad():
+            actions = agent.act(step, memory).flatten()
+        if len(outside := actions[~((actions >= low - 1e-6) & (actions <= high + 1e-6))]):
+            return Finding(False, f"act() gave {outside[0]:g}, which is not in [{low}, {high}]")
+    return Finding(True, f"actions stay in [{low}, {high}], far from the data too")
+
+
+def _trained(plan: Plan, seed: int) -> Policy:
+    with randomness.seeded(seed, CPU):
+        policy = plan.recipe.build(UPDATES)
+        take_updates(plan, policy, range(UPDATES))
+    return policy.eval()
+
+
+def _actions(subject: Subject, policy: Policy) -> np.ndarray:
+    starts = np.random.default_rng(0).normal(size=(16, 2)).astype(np.float32)
+    with randomness.seeded(0, CPU):
+        return TASK.play(starts, subject.player(policy))["actions"]
+
+
+def _difference(first: Policy, second: Policy) -> str | None:
+    ours, theirs = first.agent.state_dict(), second.agent.state_dict()
+    return next((name for name in ours if not torch.equal(ours[name], theirs[name])), None)
+
+
+CHECKS: dict[str, Callable[[Subject], Finding]] = {
+    check.__name__: check for check in (seeding, resume, reload, compiling, bounds)
+}

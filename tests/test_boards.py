@@ -1,0 +1,124 @@
+"""Which runs are averaged and ranked, and how a board is written out."""
+
+import csv
+import io
+from pathlib import Path
+
+import pytest
+from support import CORE, made_up_record, made_up_row, python, write_records
+
+import offbench
+from offbench.protocol.record import CurvePoint
+from offbench.reporting.board import make_boards
+from offbench.reporting.frames import to_csv
+from offbench.reporting.table import make_tables, results_table, to_latex, to_markdown
+
+SUITES = {CORE.stamp: CORE}
+
+
+def board_of(*records, baselines=()):
+    (board,) = make_boards(records, SUITES, baselines)
+    return board
+
+
+def record(seed, score, **changes):
+    return made_up_record("bc", 0, seed, score, **changes)
+
+
+def test_the_final_weights_are_reported_not_the_best_checkpoint_nor_a_stated_score():
+    def curve(*scores):
+        return tuple(CurvePoint(step=i, mean_return=s, score=s) for i, s in enumerate(scores))
+
+    first, second = record(0, 20, curve=curve(10, 90)), record(1, 40, curve=curve(80, 10))
+    second = second.replace(evaluation=second.evaluation.replace(score=99, mean_return=99))
+    rows = results_table(board_of(first, second)).rows
+    assert rows == [["bc", "30.0 ± 14.1 (2)"], ["(the data)", "45.0"]]
+
+
+def test_different_benchmarks_and_methods_under_one_name_are_never_averaged():
+    base = record(0, 10)
+    other_data = record(1, 20, dataset=base.dataset.replace(hash="other"))
+    other_env = record(2, 60, environment=base.environment.replace(kwargs={"g": 5}))
+    board = board_of(base, other_data, other_env)
+    assert results_table(board).rows[0][1:] == ["10.0", "20.0", "60.0"] and not board.ranked
+    other_code = record(1, 20, algorithm=base.algorithm.replace(source_hash="other"))
+    board = board_of(base, other_code, record(2, 60, settings={"width": 1}))
+    assert [row[1] for row in results_table(board).rows[:3]] == ["10.0", "20.0", "60.0"]
+
+
+def test_only_complete_rows_are_ranked_and_a_diverged_run_counts_as_zero():
+    shaky = made_up_row("shaky", lambda d, s: 48)
+    shaky[0] = shaky[0].replace(status="diverged", evaluation=None)
+    lucky = [run for run in made_up_row("lucky", lambda d, s: 99) if run.seed != 1]
+    board = board_of(*shaky, *lucky, *made_up_row("short", lambda d, s: 99)[:-1])
+    ranks = {row.name: row.rank or row.unranked for row in board.rows}
+    assert ranks == {
+        "shaky": 1,
+        "lucky": "its seeds are not the suite's",
+        "short": "runs are missing",
+    }
+    assert board.rows[0].aggregates["mean"].value == pytest.approx(46)
+    assert results_table(board).rows[0][1] == "32.0 ± 27.7 (3), 1 diverged"
+    assert not board_of(*made_up_row("alone")[:21]).ranked
+
+
+def test_extra_seeds_and_copies_do_not_enter_a_ranked_row():
+    row = made_up_row("bc", lambda d, s: 10)
+    board = board_of(*row, row[0], record(7, 100))
+    assert [row.name for row in board.rows] == ["bc", "bc (other seeds)"]
+    assert board.rows[0].scores == pytest.approx(10) and board.rows[0].scores.shape == (3, 8)
+
+
+def test_rows_whose_intervals_meet_say_so():
+    levels = {"a": 80, "b": 50, "c": 49, "d": 48, "e": 10, "f": 10}
+    runs = [
+        r for n, level in levels.items() for r in made_up_row(n, lambda d, s, x=level: x + 9 * s)
+    ]
+    _, ranking = make_tables([board_of(*runs)], against="b")
+    assert [row[1:3] for row in ranking.rows] == [
+        ["1", "-"], ["2", "3-4"], ["3", "2, 4"], ["4", "2-3"], ["5", "5"], ["5", "5"]
+    ]  # fmt: skip
+    assert [row[-1][:4] for row in ranking.rows[:3]] == ["1.00", "-", "0.33"]
+
+
+def test_a_users_runs_stand_beside_the_baselines(offbench_cli, monkeypatch):
+    monkeypatch.setattr("offbench.protocol.results.BASELINES", Path("shipped"))
+    write_records("shipped/core/bc.jsonl", made_up_row("bc"))
+    assert "yours" not in offbench_cli("leaderboard", "show").out
+    write_records("runs/mine.jsonl", [*made_up_row("bc", lambda d, s: 90), *made_up_row("bc")])
+    out = offbench_cli("leaderboard", "show", "--format", "markdown").out
+    assert "| bc (yours) | 1 |" in out and "| bc | 2 |" in out
+    offbench_cli("leaderboard", "show", "--out", "table.tex")
+    assert r"bc (yours) & 90.0 $\pm$ 0.0 (3)" in Path("table.tex").read_text()
+    assert (
+        "Did you mean bc?" in offbench_cli("leaderboard", "show", "--against", "bcc", status=2).err
+    )
+
+
+def test_a_records_text_stays_text():
+    name = "=1+<b>|\\input{x}_%\n[2]"
+    board = board_of(*made_up_row(name, lambda d, s: -5))
+    table = results_table(board)
+    assert r"| =1+\<b\>\|\\input{x}\_% \[2\] |" in to_markdown(table)
+    latex = r"=1+\textless{}b\textgreater{}\textbar{}\textbackslash{}input\{x\}\_\% {[}2{]} &"
+    assert latex in to_latex(table)
+    first = next(csv.DictReader(io.StringIO(to_csv([board]))))
+    assert first["entry"].startswith("'=1+") and (first["measure"], first["value"]) == (
+        "IQM",
+        "-5.0",
+    )
+
+
+def test_records_come_back_as_a_data_frame():
+    runs = made_up_row("bc")
+    runs[5] = runs[5].replace(status="diverged", evaluation=None)
+    frame = offbench.load_results(write_records("bc.jsonl", runs))
+    assert frame.score.tolist()[:7] == pytest.approx([0, 1, 2, 10, 11, 0, 20])
+    assert frame.groupby("dataset").seed.nunique().tolist() == [3] * 8
+    assert set(frame["config.width"]) == {runs[0].config["width"]}
+
+
+def test_showing_a_table_loads_no_heavy_library():
+    write_records("runs/bc.jsonl", made_up_row("bc"))
+    code = "import sys, offbench.cli as c; c.run(['leaderboard', 'show']); print(*sys.modules)"
+    assert not {"torch", "pandas", "gymnasium"} & set(python(code).split())

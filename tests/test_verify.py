@@ -1,0 +1,138 @@
+"""Each algorithm is held to its claims, and each check can fail."""
+
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+from support import AGENTS
+
+import offbench
+from offbench import resources
+from offbench.agent import RewardConfig
+from offbench.loader import find_algorithm
+from offbench.nn import Adam, mlp
+from offbench.verify import abilities, contract, tasks
+from offbench.verify.run import verify
+
+NAMES = resources.algorithm_names()
+QUICK = ("bc", "td3_bc", "rvs", "diffusion_policy", "cql_discrete")
+slow = pytest.mark.slow
+
+
+def broken(verdicts):
+    return {verdict.check: verdict.finding.evidence for verdict in verdicts if verdict.broken}
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in QUICK else slow) for n in NAMES])
+def test_an_algorithm_does_what_it_claims(name):
+    claims = find_algorithm(name).agent_class.claims
+    assert claims and broken(verify(name, [*contract.CHECKS, *claims])) == {}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "keywords"),
+    [
+        ("iql", {"discrete": True}),
+        ("dt", {"discrete": True}),
+        ("edac", {"eta": 0}),
+        ("xql", {"value_loss": "chi_square"}),
+        ("xql", {"value_loss": "total_variation"}),
+        ("diffusion_policy", {"network": "unet", "width": 16, "batch_size": 64}),
+        ("decision_diffuser", {"network": "unet", "width": 16, "depth": 1, "plan_changes": False}),
+    ],
+    ids=str,
+)
+def test_so_do_its_variants(name, keywords):
+    assert broken(verify(name, list(find_algorithm(name).agent_class.claims), **keywords)) == {}
+
+
+@dataclass(frozen=True)
+class Config(RewardConfig):
+    fault: str = ""
+    discount: float = 0.9
+    target_return: float = 0.0  # which it ignores
+
+
+class Hidden:
+    count = 0
+
+
+class Faulty(offbench.Agent):
+    """Learns state values by TD, and clones."""
+
+    config: Config
+    claims = {"values": True}
+
+    def __init__(self, config, info):
+        super().__init__(config, info)
+        self.network = mlp(info.observation_size, 2, 16, 1)
+        self.optimizer = Adam(self.network.parameters(), 0.03)
+        self.hidden, self.loose = Hidden(), torch.zeros(())
+
+    def update(self, batch, phase):
+        fault, ended = self.config.fault, batch.terminals
+        ended = {"stops at time limits": 1, "never stops": 0}.get(fault, ended)
+        next_value = self.network(batch.next_observations)[:, 0].detach()
+        target = batch.rewards + self.config.discount * (1 - ended) * next_value
+        value, action = self.network(batch.observations).T
+        loss = ((value - target).square() + (action - batch.actions[:, 0]).square()).mean()
+        if fault == "unseeded":
+            loss = loss + value.mean() * int.from_bytes(os.urandom(2))
+        elif fault == "hidden counter":
+            self.hidden.count += 1
+            loss = loss * self.hidden.count
+        elif fault == "loose tensor":
+            self.loose += 0.01
+        elif fault == "item":
+            loss = loss / loss.item()
+        self.optimizer.minimize(loss)
+        return {"loss": loss}
+
+    def act(self, step, memory):
+        actions = self.network(step.observations)[:, 1:] + self.loose
+        return actions if self.config.fault == "unbounded" else actions.tanh()
+
+    def q_value(self, observations, actions):
+        return self.network(observations)[:, 0]
+
+
+def test_a_sound_agent_passes_only_what_it_can_do():
+    passed = {verdict.check for verdict in verify(Faulty, steps=400) if verdict.finding.passed}
+    assert passed == {*contract.CHECKS, "values"}
+    assert set(abilities.CHECKS) - passed == {"stitching", "conditioning", "two_modes"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [
+        ("unseeded", "seeding"),
+        ("hidden counter", "resume"),
+        ("loose tensor", "reload"),
+        ("item", "compiling"),
+        ("unbounded", "bounds"),
+        ("stops at time limits", "values"),
+        ("never stops", "values"),
+    ],
+)
+def test_each_fault_is_caught_by_its_check(fault, check):
+    assert list(broken(verify(Faulty, [check], steps=400, fault=fault))) == [check]
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_no_logged_episode_takes_the_best_route(discrete):
+    data = tasks.STITCHING.dataset(discrete)
+    from_home = data.observations[data.starts, tasks.HOME] == 1
+    assert set(data.returns[from_home]) == {0, 4} and set(data.returns[~from_home]) == {10}
+
+
+def test_the_command_takes_a_users_file_and_says_what_is_wrong(offbench_cli):
+    words = "verify", AGENTS / "stock_torch.py", "--only", "resume", "compiling", "values"
+    lines = offbench_cli(*words, status=1).out.splitlines()
+    assert [line.split()[1] for line in lines[:3]] == ["yes", "no", "n/a"]
+    assert lines[1].endswith("<- should be yes") and "compiling" in lines[-1]
+    assert (
+        "Did you mean stitching?" in offbench_cli("verify", "bc", "--only", "stich", status=2).err
+    )
+    assert "These do: bc, cql" in offbench_cli("verify", "tt", "--discrete", status=2).err
