@@ -47,10 +47,10 @@ def test_an_imported_dataset_keeps_its_names_and_values():
 
 def test_a_suite_keeps_its_hash_and_a_tuned_entry_its_choice():
     suite = load_suite(str(FIXTURES / "suite-v1/tiny.toml"))
-    assert suite.stamp.hash.startswith("SUITEHASH") and suite.stamp in find_suites(FIXTURES)
+    assert suite.stamp.hash.startswith("1952e897a67aa3c6") and suite.stamp in find_suites(FIXTURES)
     entry = find_entry(str(FIXTURES / "entry-v1.toml"))
     assert (entry.name, entry.tuning.runs) == ("bc_tuned", 2)
-    assert entry.tuning.chosen == {"unknown": {"width": CHOSEN}}
+    assert entry.tuning.chosen == {"unknown": {"width": 4}}
 
 
 def test_a_newer_format_asks_for_an_upgrade():
