@@ -42,6 +42,7 @@ site: $(READY)
 
 scale: $(READY)
 	$(BIN)/python benchmarks/scale.py $(ARGS)
+	$(BIN)/python benchmarks/site_scale.py
 
 # d3rlpy pins an older Gymnasium, so it gets an environment of its own.
 $(PEER): benchmarks/peer-requirements.txt

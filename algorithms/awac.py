@@ -109,6 +109,9 @@ class AWAC(offbench.Agent):
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.mode(step.observations)
 
+    def explore(self, step: Step, memory: Memory) -> Tensor:
+        return self.actor.sample(step.observations)
+
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
 

@@ -33,6 +33,7 @@ class Config(BaseConfig):
 class BC(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
+    imitates = True
     claims = {"stitching": False, "two_modes": False}
     search_space = {"learning_rate": (3e-4, 1e-3, 3e-3, 1e-2)}
     presets = {

@@ -81,6 +81,7 @@ class Actor(nn.Module):
 
 class DiffusionPolicy(offbench.Agent):
     config: Config
+    imitates = True
     claims = {"stitching": False, "two_modes": True}
     search_space = {"played": (1, 2), "context": (1, 2)}
     presets = {

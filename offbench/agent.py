@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Protocol
 
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -19,6 +20,7 @@ from offbench.spaces import ActionSpace, ActionType, ObservationSpace
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Metrics = dict[str, Tensor]
 Memory = dict[str, Tensor]
+EXPLORATION = 0.1  # the spread of noise on an action, or the chance of a random discrete one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +149,7 @@ class Agent(nn.Module):
 
     presets: ClassVar[Mapping[str, Preset]] = {}  # without any, the config's defaults are used
     action_types: ClassVar[tuple[ActionType, ...]] = ("continuous",)
+    imitates: ClassVar[bool] = False  # if so, it needs no rewards, and only the logged actions
     discrete_sibling: ClassVar[str | None] = None  # the file beside this one for discrete actions
     # Which of "values", "stitching", "conditioning" and "two_modes" `offbench verify` should see
     # this pass (True) or fail (False).
@@ -181,6 +184,14 @@ class Agent(nn.Module):
     def act(self, step: Step, memory: Memory) -> Tensor:
         """Choose one action for each episode. `memory` starts empty and lasts until they end."""
         raise NotImplementedError
+
+    def explore(self, step: Step, memory: Memory) -> Tensor:
+        """As `act`, while gathering new episodes online."""
+        actions = self.act(step, memory)
+        if self.info.discrete:
+            stray = torch.rand(actions.shape, device=actions.device) < EXPLORATION
+            return torch.where(stray, torch.randint_like(actions, self.info.action_size), actions)
+        return (actions + EXPLORATION * torch.randn_like(actions)).clamp(-1, 1)
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         """Optional: the discounted return that the agent expects, in its training rewards."""

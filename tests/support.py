@@ -1,6 +1,7 @@
 """Small datasets and agents that several test files share."""
 
 import functools
+import signal
 import subprocess
 import sys
 import time
@@ -102,6 +103,16 @@ def python(code):
     return done.stdout.strip()
 
 
+def start(*words):
+    """A command that heeds Ctrl-C, even where these tests were started in the background."""
+    return subprocess.Popen(
+        [*OFFBENCH, *words],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -160,15 +171,16 @@ datasets = [{{ {dataset}, episodes = 2 }}]
 """)
 
 
-def made_up_record(entry, dataset, seed, score, **changes):
+def made_up_record(entry, column, seed, score, **changes):
     """A record that `core` would accept, with any score. No run made it."""
-    suite, data = CORE, catalog.built_in()[CORE.datasets[dataset].id]
-    references, listed = data.environment.references, suite.datasets[dataset]
+    listed = CORE.datasets[column]
+    data = catalog.built_in()[listed.id]
+    references = data.environment.references
     returns = [references.random + score / 100 * (references.expert - references.random)]
     fields = {
         "entry": entry,
         "seed": seed,
-        "suite": suite.stamp,
+        "suite": CORE.stamp,
         "dataset": DatasetStamp(id=listed.id, hash=listed.hash, mean_return=data.mean_return),
         "environment": data.environment,
         "evaluation": Evaluation.of(

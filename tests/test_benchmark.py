@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import AGENTS, OFFBENCH, PENDULUM, wait_for, write_suite
+from support import AGENTS, OFFBENCH, PENDULUM, start, wait_for, write_suite
 
 from offbench.benchmark import local
 from offbench.data import catalog
@@ -96,7 +96,7 @@ def worker_of(sweep):
 def test_a_stopped_sweep_leaves_nothing_running_and_carries_on(victim, offbench_cli):
     write_suite(updates=1500)
     words = ["benchmark", "tiny.toml", "--algorithms", "bc"]
-    sweep = subprocess.Popen([*OFFBENCH, *words], stderr=subprocess.PIPE, text=True)
+    sweep = start(*words)
     wait_for(lambda: list(Path("runs").rglob("run.json")))
     worker = worker_of(sweep)
     os.kill(*((worker, signal.SIGKILL) if victim == "worker" else (sweep.pid, signal.SIGINT)))

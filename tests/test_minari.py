@@ -87,7 +87,7 @@ def test_a_dict_environment_is_trained_on_and_scored_in_its_evaluation_form():
     )
     record = offbench.train("iql", "toy/maze-v0", steps=2, **FAST).record
     assert (record.evaluation.lengths, record.evaluation.score) == ((7, 7), None)
-    assert (record.config["expectile"], record.environment.comparability.level) == (0.9, "none")
+    assert (record.config["expectile"], record.environment.comparability.level) == (0.8, "none")
 
 
 def test_reference_returns_give_a_score():

@@ -27,6 +27,7 @@ BASE = {
     "warmup_steps": 2,
     "reward_normalization": "none",
     "huber_threshold": 0.5,
+    "weight_decay": 0.1,
 }
 OTHER_VALUES = {
     "target_gap": 1.0,
@@ -40,6 +41,7 @@ OTHER_VALUES = {
     "width": 16,
     "embedding": 8,
 }
+BY_QUANTILES = ("tt", "decision_diffuser")  # which no shift or scale of an observation changes
 # Settings that apply only beside another.
 NEEDS = {"optimism": {"value_loss": "total_variation"}, "history": {"window": 3}}
 
@@ -65,6 +67,8 @@ def test_every_setting_changes_the_weights_or_the_actions(name):
     config, expected = outcome(name, base)
     assert outcome(name, base)[1] == expected
     for field, value in dataclasses.asdict(config).items():
+        if field == "standardize_observations" and name in BY_QUANTILES:
+            continue
         if isinstance(value, str):
             choices = typing.get_args(typing.get_type_hints(type(config))[field])
             other = next(choice for choice in choices if choice != value)

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import AGENTS, OFFBENCH, same_weights, wait_for, weights, write_suite
+from support import AGENTS, same_weights, start, wait_for, weights, write_suite
 
 from offbench.protocol.results import find_records
 
@@ -19,10 +19,6 @@ RUN = Path("runs/tiny/bc/offbench-pendulum-mixed-v0/seed-100")
 
 def queue(*flags):
     return subprocess.check_output(["squeue", "--noheader", "--array", *flags], text=True).split()
-
-
-def start(*words):
-    return subprocess.Popen([*OFFBENCH, *SWEEP, *words], stderr=subprocess.PIPE, text=True)
 
 
 def test_an_array_gives_the_local_results_and_lists_a_failure_with_its_log(offbench_cli):
@@ -44,7 +40,7 @@ def test_an_array_gives_the_local_results_and_lists_a_failure_with_its_log(offbe
 @pytest.mark.parametrize("cause", ["pre-emption", "the warning before a time limit"])
 def test_a_requeued_run_resumes(cause):
     write_suite(updates=60_000)
-    sweep = start("--algorithms", "bc")
+    sweep = start(*SWEEP, "--algorithms", "bc")
     wait_for((RUN / "checkpoint.pt").exists)
     if cause == "pre-emption":
         subprocess.run(["srun", "--partition=urgent", "--cpus-per-task=2", "true"], check=True)
@@ -58,12 +54,12 @@ def test_a_requeued_run_resumes(cause):
 
 def test_jobs_outlive_a_killed_sweep_are_not_doubled_and_stop_on_an_interrupt():
     write_suite(updates=10**7, seeds="100, 101, 102")
-    first = start("--algorithms", "bc", "--workers", "1")
+    first = start(*SWEEP, "--algorithms", "bc", "--workers", "1")
     wait_for(lambda: queue("--states=running"))
     first.kill()
     first.communicate()
     jobs = queue("--format=%i")
-    second = start("--algorithms", "bc")
+    second = start(*SWEEP, "--algorithms", "bc")
     assert "Waiting for 3 jobs" in second.stderr.readline()
     assert sorted(queue("--format=%i")) == sorted(jobs)
     second.send_signal(signal.SIGINT)

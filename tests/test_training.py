@@ -75,7 +75,8 @@ def test_resuming_is_continuing_bit_for_bit(algorithm, monkeypatch):
     resumed = offbench.train(algorithm, source, out="parts", **keywords)
     assert same_weights(weights(whole), weights(resumed))
     assert metrics(whole) == metrics(resumed)
-    assert whole.record.replace(seconds=0) == resumed.record.replace(seconds=0)
+    untimed = {"seconds": 0, "seconds_per_action": 0}
+    assert whole.record.replace(**untimed) == resumed.record.replace(**untimed)
 
 
 def test_kill_9_at_any_moment_loses_nothing():

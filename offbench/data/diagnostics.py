@@ -58,7 +58,8 @@ def warnings(dataset: Dataset) -> list[str]:
 def suspected_resets(dataset: Dataset) -> np.ndarray:
     """Rows after which several smooth columns jump at once, inside an episode.
 
-    One column jumping alone is more often an impact or an angle that wraps.
+    One column jumping alone is more often an angle that wraps. An impact jolts speeds, and leaves
+    the calmer half of the columns alone.
     """
     observations = dataset.observations
     inside = np.ones(dataset.steps, bool)
@@ -79,8 +80,13 @@ def suspected_resets(dataset: Dataset) -> np.ndarray:
     usual, spread = np.quantile(surprise(sample), 0.9, axis=0), observations[sample].std(axis=0)
     smooth = moving & (usual < 0.5 * spread)
     limit = np.where(smooth, np.maximum(JUMP_SIZE * usual, 0.5 * spread), np.inf)
-    jumping = [(surprise(candidates[part]) > limit).sum(axis=1) for part in chunks(len(candidates))]
-    return candidates[np.concatenate(jumping) >= (2 if smooth.sum() > 4 else 1)]
+    roughness = usual / np.maximum(spread, 1e-30)
+    calm = smooth & (roughness <= np.median(roughness[smooth] if smooth.any() else 0))
+    jumping = np.concatenate(
+        [surprise(candidates[part]) > limit for part in chunks(len(candidates))]
+    )
+    several = jumping.sum(axis=1) >= (2 if smooth.sum() > 4 else 1)
+    return candidates[several & jumping[:, calm].any(axis=1)]
 
 
 def trajectory_quality(dataset: Dataset, reference: Dataset | None) -> Measure:

@@ -38,5 +38,8 @@ class CategoricalActor(nn.Module):
     def mode(self, observations: Tensor) -> Tensor:
         return self.network(observations).argmax(-1)
 
+    def sample(self, observations: Tensor) -> Tensor:
+        return self.network(observations).softmax(-1).multinomial(1).squeeze(-1)
+
     def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
         return -F.cross_entropy(self.network(observations), actions, reduction="none")

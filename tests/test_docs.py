@@ -1,0 +1,50 @@
+"""The manual's examples run, and its links and tables match the project."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from offbench import resources
+from offbench.loader import find_algorithm
+from offbench.protocol.suite import load_suite
+
+DOCS = resources.ROOT / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_the_example_algorithm_verifies_and_trains(offbench_cli):
+    Path("my_method.py").write_text(blocks("writing-an-algorithm.md", "python")[0])
+    verify, train = map(shlex.split, blocks("writing-an-algorithm.md", "sh")[0].splitlines())
+    assert re.search("stitching +yes", offbench_cli(*verify[1:]).out)
+    assert subprocess.check_output([sys.executable, *train[1:]], text=True).startswith("Score")
+
+
+def test_the_example_suite_is_valid():
+    Path("pumps.toml").write_text(blocks("leaderboard.md", "toml")[0])
+    assert load_suite("pumps.toml").datasets[0].episodes == 20
+
+
+@pytest.mark.parametrize(
+    "page", [resources.ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
+)
+def test_links_resolve(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in {heading.lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", resources.algorithm_names())
+def test_the_table_of_algorithms_has_each_ones_claims(name):
+    (line,) = re.findall(rf"^\| \[`{name}`\].*", (DOCS / "algorithms.md").read_text(), re.MULTILINE)
+    claimed = [check for check, passes in find_algorithm(name).agent_class.claims.items() if passes]
+    assert line.split("|")[3].strip() == (", ".join(claimed) or "none")
