@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PEER := .venv-peer/.installed
 
-.PHONY: install test test-all test-slurm lint benchmark site speed parity scale
+.PHONY: install test test-all test-slurm lint benchmark site speed parity estimates tools scale
 
 install: $(READY)
 
@@ -39,6 +39,9 @@ benchmark-%: $(READY)
 site: $(READY)
 	$(BIN)/offbench leaderboard check
 	$(BIN)/offbench leaderboard build --out site
+
+estimates tools: $(READY)
+	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 scale: $(READY)
 	$(BIN)/python benchmarks/scale.py $(ARGS)

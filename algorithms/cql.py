@@ -63,6 +63,7 @@ class CQL(offbench.Agent):
                     "reward_shift": -5.0,
                     "standardize_observations": False,
                 },
+                "warm-start": {"alpha": 0.0, "target_gap": None},
                 "adroit": {"alpha": 1.0, "actor_learning_rate": 1e-4},
             },
         ),
@@ -77,7 +78,8 @@ class CQL(offbench.Agent):
                 critic_depth=2,
                 actor_learning_rate=1e-3,
                 critic_learning_rate=1e-3,
-            )
+            ),
+            domains={"warm-start": {"alpha": 0.0}},  # WSRL goes on as plain SAC
         ),
     }
 

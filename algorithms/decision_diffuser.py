@@ -12,7 +12,8 @@ Deviations:
 - The U-Net is Diffusion Policy's, whose condition scales channels as well as shifting them.
 - The inverse model learns from transitions of its own. Weights are averaged at every update.
 - `small` uses an MLP and plans each step's change: within its budget, the error of a planned
-  observation is larger than one step's movement.
+  observation is larger than one step's movement. It also tells the model the time: where rewards
+  are costs, a high return would otherwise only say that the episode is about to end.
 """
 
 from dataclasses import dataclass
@@ -62,6 +63,7 @@ class Config(BaseConfig):
     temperature: NonNegativeFloat = 0.5  # scales the noise when sampling
     horizon: Annotated[int, Field(ge=2)] = 100  # H, observations in a plan
     plan_changes: bool = False  # after the first observation, model each step's difference
+    tell_time: bool = False  # the return's code also reads how much of the episode has passed
     diffusion_steps: PositiveInt = 200  # K, the levels of noise
     discount: Fraction = 0.99  # γ
     termination_reward: float = -100.0  # added when an episode terminates
@@ -83,7 +85,7 @@ class Model(nn.Module):
         size, observation_size = config.embedding, info.observation_size
         self.embedding = size
         self.embed_level = mlp(size, size, 4 * size, 1, nn.Mish)
-        self.embed_return = mlp(1, size, size, 2, nn.Mish)
+        self.embed_return = mlp(2, size, size, 2, nn.Mish)
         widths = [config.width * (2 ** (n + 1) if n else 1) for n in range(config.depth)]
         self.network = (
             TemporalUNet(observation_size, 2 * size, widths)
@@ -95,12 +97,12 @@ class Model(nn.Module):
         self.inverse = mlp(2 * observation_size, info.action_size, config.inverse_width, 2)
 
     def forward(
-        self, present: Tensor, noisy: Tensor, levels: Tensor, returns: Tensor, told: Tensor
+        self, present: Tensor, noisy: Tensor, levels: Tensor, wishes: Tensor, told: Tensor
     ) -> Tensor:
         """The noise in the future part. The present is known, so it is never made noisy."""
         level = self.embed_level(sinusoidal_embedding(levels, self.embedding))
         # The code is zeroed, not the return: a return of zero would be a condition too.
-        wish = self.embed_return(returns.unsqueeze(-1)) * told.unsqueeze(-1)
+        wish = self.embed_return(wishes) * told.unsqueeze(-1)
         condition = torch.cat([level.expand(len(noisy), -1), wish], dim=-1)
         return self.network(torch.cat([present, noisy], dim=1), condition)[:, 1:]
 
@@ -110,6 +112,7 @@ class DecisionDiffuser(offbench.Agent):
     return_mean: Tensor
     return_std: Tensor
     return_high: Tensor
+    time_scale: Tensor
     claims = {"conditioning": True, "two_modes": True}
     search_space = {"guidance": (1.2, 3.0), "horizon": (2, 4)}
     presets = {
@@ -123,6 +126,7 @@ class DecisionDiffuser(offbench.Agent):
                 batch_size=128,
                 horizon=4,
                 plan_changes=True,
+                tell_time=True,
                 diffusion_steps=10,
                 network="mlp",
                 width=96,
@@ -142,6 +146,7 @@ class DecisionDiffuser(offbench.Agent):
         self.present, self.future = (Quantiles(info.observation_size, QUANTILES) for _ in range(2))
         for name in ("return_mean", "return_std", "return_high"):
             self.register_buffer(name, torch.ones(()))
+        self.register_buffer("time_scale", torch.tensor(config.tell_time / info.longest_episode))
         self.model = Model(config, info)
         self.averaged_model = frozen_copy(self.model)
         self.optimizer = Adam(
@@ -178,13 +183,18 @@ class DecisionDiffuser(offbench.Agent):
         future = observations.diff(dim=1) if self.config.plan_changes else observations[:, 1:]
         return self.present.uniform(observations[:, :1]), self.future.uniform(future)
 
+    def wishes(self, returns: Tensor, timesteps: Tensor) -> Tensor:
+        """y, the condition"""
+        elapsed = (timesteps * self.time_scale).clamp(max=1)
+        return torch.stack([(returns - self.return_mean) / self.return_std, elapsed], dim=-1)
+
     def diffusion_loss(self, batch: Windows) -> Tensor:
         """(ε − ε(xᵏ, y or ∅, k))²"""
         present, future = self.encode(batch.observations)
         noisy, levels, noise = self.schedule.corrupt(future)
-        returns = (batch.returns_to_go[:, 0] - self.return_mean) / self.return_std
+        wishes = self.wishes(batch.returns_to_go[:, 0], batch.timesteps[:, 0])
         told = torch.rand(len(noise), device=noise.device) >= self.config.condition_dropout
-        return F.mse_loss(self.model(present, noisy, levels, returns, told), noise)
+        return F.mse_loss(self.model(present, noisy, levels, wishes, told), noise)
 
     def inverse_loss(self, batch: Transitions) -> Tensor:
         """(f(s, s′) − a)²"""
@@ -197,21 +207,22 @@ class DecisionDiffuser(offbench.Agent):
         polyak_update(self.averaged_model, self.model, self.config.average_rate)
         return {"diffusion_loss": diffusion_loss, "inverse_loss": inverse_loss}
 
-    def guided_noise(self, present: Tensor, noisy: Tensor, levels: Tensor) -> Tensor:
+    def guided_noise(
+        self, present: Tensor, noisy: Tensor, levels: Tensor, wishes: Tensor
+    ) -> Tensor:
         """ε(∅) + ω·(ε(y) − ε(∅)), from one pass over a doubled batch"""
-        target = self.config.target_return
-        wish = (
-            (self.return_high if target is None else target) - self.return_mean
-        ) / self.return_std
         told = torch.arange(2 * len(noisy), device=noisy.device) < len(noisy)
-        both = present.repeat(2, 1, 1), noisy.repeat(2, 1, 1), levels, wish.expand(len(told)), told
+        both = present.repeat(2, 1, 1), noisy.repeat(2, 1, 1), levels, wishes.repeat(2, 1), told
         conditional, free = self.averaged_model(*both).chunk(2)
         return free + self.config.guidance * (conditional - free)
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         present = self.present.uniform(step.observations).unsqueeze(1)
+        target = self.config.target_return
+        returns = torch.zeros_like(step.rewards) + (self.return_high if target is None else target)
+        wishes = self.wishes(returns, step.timesteps)
         future = self.schedule.sample(
-            lambda noisy, levels: self.guided_noise(present, noisy, levels),
+            lambda noisy, levels: self.guided_noise(present, noisy, levels, wishes),
             (len(present), self.config.horizon - 1, self.info.observation_size),
             self.config.temperature,
         )

@@ -137,16 +137,21 @@ class DiffusionPolicy(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         config, latest = self.config, step.observations.unsqueeze(1)
-        earlier = memory.get("observations", latest.expand(-1, config.context, -1))
+        shape = len(latest), config.chunk, self.info.action_size
+        times = step.timesteps.reshape(-1, 1, 1)
+        repeated = latest.expand(-1, config.context, -1)
+        earlier = torch.where(times == 0, repeated, memory.get("observations", repeated))
         observations = memory["observations"] = torch.cat([earlier[:, 1:], latest], dim=1)
-        if "unplayed" not in memory or memory["unplayed"].shape[1] == 0:
-            chunk = self.schedule.sample(
-                lambda noisy, levels: self.averaged_actor(noisy, levels, observations),
-                (len(latest), config.chunk, self.info.action_size),
+
+        due, chunk = times % config.played == 0, memory.get("chunk", latest.new_zeros(shape))
+        if step.exporting or due.any():
+            fresh = self.schedule.sample(
+                lambda noisy, levels: self.averaged_actor(noisy, levels, observations), shape
             )
-            memory["unplayed"] = chunk[:, config.context - 1 :][:, : config.played]
-        actions, memory["unplayed"] = memory["unplayed"][:, 0], memory["unplayed"][:, 1:]
-        return actions
+            chunk = torch.where(due, fresh, chunk)
+        memory["chunk"] = chunk
+        position = config.context - 1 + times % config.played
+        return chunk.gather(1, position.expand(-1, 1, shape[-1])).squeeze(1)
 
 
 if __name__ == "__main__":

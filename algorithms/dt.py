@@ -148,32 +148,40 @@ class DecisionTransformer(offbench.Agent):
         return {"action_loss": action_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        if memory:
-            to_go = memory["returns"][:, -1] - step.rewards
-        else:
-            target = self.config.target_return
-            to_go = torch.full_like(
-                step.rewards, self.info.return_top if target is None else target
-            )
+        """The memory has a fixed size, with padding on the right, so that it can be exported."""
+        context, target = self.config.context, self.config.target_return
+        wish = self.info.return_top if target is None else target
+        to_go = memory.get("to_go", step.rewards) - step.rewards
+        to_go = memory["to_go"] = torch.where(step.timesteps == 0, wish, to_go)
         undecided = (
             torch.zeros_like(step.timesteps)
             if self.info.discrete
             else to_go.new_zeros(len(to_go), self.info.action_size)
         )
         latest = {
-            "returns": to_go,
+            "returns": to_go / self.return_scale,
             "observations": step.observations,
             "actions": undecided,
             "timesteps": step.timesteps,
         }
+        slots, times = torch.arange(context, device=to_go.device), step.timesteps.unsqueeze(-1)
+        now, full = slots == times.clamp(max=context - 1), times >= context
         for name, value in latest.items():
-            earlier = [memory[name]] if name in memory else []
-            memory[name] = torch.cat([*earlier, value.unsqueeze(1)], 1)[:, -self.config.context :]
+            kept = memory.get(name, torch.zeros_like(value).repeat_interleave(context, 0))
+            kept = kept.reshape(len(value), context, *value.shape[1:])
+            kept = _where(full, kept.roll(-1, dims=1), kept)
+            memory[name] = _where(now, value.unsqueeze(1), kept)
 
-        output = self.model(**memory | {"returns": memory["returns"] / self.return_scale})[:, -1]
+        outputs = self.model(**{name: memory[name] for name in latest})
+        output = (outputs * now.unsqueeze(-1)).sum(1)
         actions = output.argmax(-1) if self.info.discrete else torch.tanh(output)
-        memory["actions"][:, -1] = actions
+        memory["actions"] = _where(now, actions.unsqueeze(1), memory["actions"])
         return actions
+
+
+def _where(steps: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
+    """`steps` is a mask over (episode, time), and the values may have one more axis."""
+    return torch.where(steps if others.ndim == 2 else steps.unsqueeze(-1), chosen, others)
 
 
 if __name__ == "__main__":

@@ -103,6 +103,13 @@ class Sarsa(Transitions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WithReturns(Transitions):
+    returns: (
+        Tensor  # discounted, from this step on; a cut-off episode earns its last reward forever
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Windows:
     """Consecutive steps of one episode. Those beyond its ends are padding, and masked."""
 
@@ -121,16 +128,19 @@ class Step:
     observations: Tensor  # (episodes, observation)
     rewards: Tensor  # what the previous action earned, after the recipe; 0 at the start
     timesteps: Tensor
+    exporting: bool = False  # this call is being recorded as a graph, so take no shortcut by value
 
 
 class Data(Protocol):
-    """Uniform draws from the dataset."""
+    """Draws from the dataset: uniform over its steps, unless the user has weighted episodes."""
 
     def transitions(self, batch_size: int) -> Transitions: ...
 
     def pairs(self, batch_size: int, top_fraction: float = 1.0) -> Pairs: ...
 
     def sarsa(self, batch_size: int) -> Sarsa: ...
+
+    def with_returns(self, batch_size: int, discount: float) -> WithReturns: ...
 
     def windows(
         self,

@@ -26,6 +26,18 @@ def test_the_example_algorithm_verifies_and_trains(offbench_cli):
     assert subprocess.check_output([sys.executable, *train[1:]], text=True).startswith("Score")
 
 
+def test_the_tutorial_goes_from_a_csv_file_to_an_onnx_file(offbench_cli, capsys):
+    make_log, use_policy = blocks("tutorial.md", "python")
+    exec(make_log, {})
+    commands = "".join(blocks("tutorial.md", "sh")).replace("\\\n", "").splitlines()
+    printed = {words[1]: offbench_cli(*words[1:]).out for words in map(shlex.split, commands)}
+    assert "<svg" in Path("report.html").read_text()
+    assert re.search(r"^runs/iql +better", printed["estimate"], re.MULTILINE)
+    exec(use_policy, {})
+    cold, warm = map(float, capsys.readouterr().out.split())
+    assert 100 >= cold > 70 and 30 > warm >= 0
+
+
 def test_the_example_suite_is_valid():
     Path("pumps.toml").write_text(blocks("leaderboard.md", "toml")[0])
     assert load_suite("pumps.toml").datasets[0].episodes == 20

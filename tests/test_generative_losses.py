@@ -148,7 +148,7 @@ def test_idql_picks_the_best_candidate_or_weighs_them_by_the_expectile(greedy, s
 def test_decision_diffuser(monkeypatch, changes):
     settings = {"plan_changes": changes, "condition_dropout": 0.4, "average_rate": 0.1}
     agent, after, batch, metrics, draws = one_update(monkeypatch, "decision_diffuser", **settings)
-    plan, _, _, to_go, _, _, s, a, _, s2, _ = batch
+    plan, _, _, to_go, times, _, s, a, _, s2, _ = batch
     model = agent.model
 
     def encode(sequence):
@@ -159,6 +159,7 @@ def test_decision_diffuser(monkeypatch, changes):
 
     (present, future), noise, k, coin = encode(plan), next(draws), next(draws), next(draws)
     y = (to_go[:, :1] - agent.return_mean.item()) / agent.return_std.item()
+    y = np.hstack([y, times[:, :1] / 13])
     wish = np.where(coin[:, None] < 0.4, 0, forward(model.embed_return, y, mish))
     condition = np.hstack([forward(model.embed_level, sinusoids(k, 16), mish), wish])
     noisy = np.concatenate([present, cosine_noising(future, noise, k)], 1)
@@ -172,12 +173,10 @@ def test_decision_diffuser(monkeypatch, changes):
 
 
 def test_decision_diffuser_guides_from_the_free_prediction_towards_the_told_one():
-    agent = build("decision_diffuser", random_rows(), guidance=1.5, target_return=7)[0].agent
-    agent.return_mean.fill_(1)
-    agent.return_std.fill_(2)
-    agent.averaged_model.forward = lambda present, noisy, levels, y, told: 10 + y * told
-    plans = torch.zeros(2, 1, 3)
-    assert agent.guided_noise(plans, plans, None).tolist() == [14.5, 14.5]
+    agent = build("decision_diffuser", random_rows(), guidance=1.5)[0].agent
+    agent.averaged_model.forward = lambda present, noisy, levels, y, told: 10 + y[:, 0] * told
+    plans, wishes = torch.zeros(2, 1, 3), torch.tensor([[3.0, 0], [-2, 0]])
+    assert agent.guided_noise(plans, plans, None, wishes).tolist() == [14.5, 7]
 
 
 @pytest.mark.parametrize("cautious", [False, True])

@@ -1,4 +1,4 @@
-"""The shared blocks, against PyTorch's own and against values worked out by hand."""
+"""The shared blocks, against PyTorch's own and against values worked out independently."""
 
 import copy
 import math

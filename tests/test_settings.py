@@ -95,6 +95,7 @@ def test_presets_are_valid_in_every_domain_and_fields_are_documented(name):
         "kitchen",
         *catalog.d4rl(),
         *abilities.CHECKS,
+        "warm-start",
     }
     tags |= {dataset.split("-")[0] for dataset in catalog.d4rl()}
     for preset in agent_class.presets.values():

@@ -152,7 +152,7 @@ def test_every_kind_of_page_fits_a_phone_and_logs_no_error_under_a_sub_path(site
 def test_the_ranking_sorts_and_filters_by_keyboard(site, browser):
     browser.get((site / "index.html").as_uri())
     assert names(browser) == ["iql", "bc", HOSTILE]
-    gap = find(browser, '.ranking [aria-label="Sort by Optimality gap"]')[0]
+    gap = find(browser, '.ranking [aria-label="Sort by Gap"]')[0]
     gap.send_keys(Keys.ENTER, Keys.ENTER)
     assert names(browser) == [HOSTILE, "bc", "iql"]
     find(browser, "[data-filter]")[0].send_keys("IQ, bc")

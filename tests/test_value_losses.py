@@ -228,3 +228,17 @@ def test_the_gumbel_loss_is_flat_at_the_soft_maximum_and_beyond_its_clip():
     assert torch.autograd.grad(agent.gumbel_loss(q - v), v)[0].abs() < 1e-6
     u = torch.tensor([5.9, 6.1], requires_grad=True)
     assert torch.autograd.grad(agent.gumbel_loss(u), u)[0].bool().tolist() == [True, False]
+
+
+def test_cal_ql_floors_the_values_of_the_policys_samples_alone(monkeypatch):
+    settings = {"alpha": 3, "sampled_actions": 4, "discount": 0.9}
+    agent, _, (s, a, r, s2, d, g), metrics, draws = one_update(monkeypatch, "cal_ql", **settings)
+    _, *own = (squashed_sample(agent.actor, states, next(draws)) for states in (s, s, s2))
+    values = [q_values(agent.critics, s, actions) for actions, _ in own]
+    assert (values[0] < g).any() and (values[0] > g).any()
+    weighted = [np.maximum(value, g) - log_q for value, (_, log_q) in zip(values, own, strict=True)]
+    weighted.append(q_values(agent.critics, s, 2 * next(draws) - 1) - math.log(1 / 4))
+    q, a2 = q_values(agent.critics, s, a), squashed_sample(agent.actor, s2, next(draws))[0]
+    y = r + 0.9 * (1 - d) * q_values(agent.target_critics, s2, a2).min(0)[0]
+    gap = logsumexp(np.concatenate(weighted, 1), 1) - q
+    assert_metrics(metrics, critic_loss=((q - y) ** 2 + 3 * gap).mean(1).sum())

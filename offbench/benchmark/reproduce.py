@@ -8,7 +8,7 @@ from offbench import resources, settings
 from offbench.errors import OffbenchError
 from offbench.files import source_hash
 from offbench.loader import Algorithm, find_algorithm
-from offbench.protocol.record import Record
+from offbench.protocol.record import DataTools, Record
 from offbench.protocol.results import BASELINES, locate_records
 from offbench.protocol.suite import Entry
 from offbench.training.plan import Plan, make_plan
@@ -39,6 +39,12 @@ def pick_record(where: str, dataset: str | None, seed: int | None) -> Record:
 def plan_again(
     record: Record, out: Path, code: str | None, data: str | None, device: str, entry_points: bool
 ) -> Plan:
+    tools = record.data_tools or DataTools()
+    if record.online or tools.demonstrations:
+        raise OffbenchError(
+            "This run began from a policy or from demonstrations, which a record does not hold. "
+            "Its `command` says how to run it again with them."
+        )
     algorithm = _algorithm(record, code)
     # So that a record's config cannot carry flags of the harness.
     settings.require_known(
@@ -46,6 +52,7 @@ def plan_again(
     )
     keywords = {
         **record.config,
+        **tools.model_dump(exclude_defaults=True),
         "preset": record.preset,
         "steps": record.planned_updates,
         "seed": record.seed,

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from offbench.cli import benchmark, data, leaderboard, runs, verify
+from offbench.cli import benchmark, data, deploy, leaderboard, runs, verify
 from offbench.cli.parsing import Parser
 from offbench.errors import OffbenchError
 
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from offbench.agent import Agent
 
 MISTAKE, INTERRUPTED = 2, 130
+# The flags of these depend on the algorithm.
+_FREE_FLAGS: dict[str, Callable[[list[str]], int]] = {
+    "train": runs.train,
+    "verify": verify.verify,
+    "finetune": deploy.finetune,
+}
 
 
 def run(argv: Sequence[str] | None = None) -> int:
@@ -27,6 +33,7 @@ def run(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_commands()
     runs.add_commands(commands)
     commands.add("verify", verify.SUMMARY)
+    deploy.add_commands(commands)
     data.add_commands(commands)
     benchmark.add_commands(commands)
     leaderboard.add_commands(commands)
@@ -37,11 +44,8 @@ def run(argv: Sequence[str] | None = None) -> int:
 
             print(f"offbench {version('offbench')}")
             return 0
-        # The flags of these two depend on the algorithm.
-        if words[:1] == ["train"]:
-            return runs.train(words[1:])
-        if words[:1] == ["verify"]:
-            return verify.verify(words[1:])
+        if words and words[0] in _FREE_FLAGS:
+            return _FREE_FLAGS[words[0]](words[1:])
         arguments = parser.parse_args(words)
         return arguments.command(arguments)
 

@@ -17,6 +17,7 @@ _COLUMN_FLAGS = {
 }
 _ROLE_FLAGS = {
     "reward": "the reward of the row's action",
+    "probability": "the chance that the logger gave its discrete action, or a list for all",
     "episode": "which episode a row belongs to",
     "time": "orders the rows of an episode: numbers or ISO dates",
     "terminated": "true where the episode really ended",

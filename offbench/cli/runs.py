@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import statistics
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offbench.cli import parsing
@@ -12,6 +14,7 @@ from offbench.errors import OffbenchError, nearest
 if TYPE_CHECKING:
     from offbench.loader import Algorithm
     from offbench.protocol.record import Evaluation
+    from offbench.training.run import Run
 
 DIVERGED = 1
 _USAGE = "offbench train ALGORITHM --dataset SOURCE [flags]"
@@ -25,6 +28,9 @@ def add_commands(commands: parsing.Commands) -> None:
     parser.add_argument("--seed", type=parsing.seed, metavar="N", help="default: the run's")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     parser.add_argument("--json", action="store_true", help="print every return, as JSON")
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="record an episode: .gif, .webp or .mp4"
+    )
     parsing.add_policy_flags(parser)
 
 
@@ -46,8 +52,13 @@ def train(words: list[str], script: Algorithm | None = None) -> int:
 
     from offbench.training.run import train
 
-    run = train(algorithms[0], dataset, **flags)
+    return report(train(algorithms[0], dataset, **flags))
+
+
+def report(run: Run) -> int:
     record = run.record
+    for warning in record.warnings:
+        print(f"warning: {warning}")
     if record.status == "diverged":
         print(f"Diverged: {record.divergence}. Try a lower learning rate.")
     elif record.evaluation:
@@ -62,10 +73,21 @@ def train(words: list[str], script: Algorithm | None = None) -> int:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
+    from offbench.deploy import video
     from offbench.evaluation.policy import load_policy
-    from offbench.evaluation.rescore import rescore
+    from offbench.evaluation.rescore import environment_for, rescore
+    from offbench.evaluation.rollout import Stream, episode_seeds
 
+    if arguments.video:
+        video.prepare_for_video(arguments.video)
     policy = load_policy(arguments.run, algorithm=arguments.algorithm, device=arguments.device)
+    if arguments.video:
+        allowed = arguments.allow_entry_points
+        environment = environment_for(policy, arguments.env, allowed)
+        seed = policy.header.seed if arguments.seed is None else arguments.seed
+        (first,) = episode_seeds(seed, Stream.FINAL, 1)
+        total = video.record_video(policy, environment, first, arguments.video, allowed)
+        print(f"Wrote {arguments.video}: an episode with a return of {total:.1f}.", file=sys.stderr)
     evaluation = rescore(
         policy, arguments.env, arguments.episodes, arguments.seed, arguments.allow_entry_points
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from offbench.data.dataset import ARRAYS, Dataset
+from offbench.data.dataset import ARRAYS, OPTIONAL_ARRAYS, Dataset
 from offbench.data.origin import Origin
 from offbench.files import atomic, cache_folder, remove_partials
 from offbench.model import Model
@@ -30,6 +30,7 @@ class _Header(Model):
     action_space: ActionSpace
     origin: Origin
     ambiguous_ends: bool
+    has_rewards: bool
 
 
 def cached(source: Path, name: str, read: Callable[[], Dataset]) -> Dataset:
@@ -71,7 +72,8 @@ def _open(folder: Path, fingerprint: str) -> Dataset | None:
         if header.fingerprint != fingerprint:
             return None
         # Copy-on-write: torch gets writable arrays, and no write can reach the cache.
-        arrays = {name: np.asarray(np.load(folder / f"{name}.npy", "c")) for name in ARRAYS}
+        names = [*ARRAYS, *(n for n in OPTIONAL_ARRAYS if (folder / f"{n}.npy").exists())]
+        arrays = {name: np.asarray(np.load(folder / f"{name}.npy", "c")) for name in names}
     except (OSError, ValueError, EOFError):
         return None
     dataset = Dataset(
@@ -80,6 +82,7 @@ def _open(folder: Path, fingerprint: str) -> Dataset | None:
         action_space=header.action_space,
         origin=header.origin,
         ambiguous_ends=header.ambiguous_ends,
+        has_rewards=header.has_rewards,
     )
     vars(dataset)["content_hash"] = header.content_hash  # spares a pass over every page
     return dataset
@@ -93,7 +96,8 @@ def _store(folder: Path, dataset: Dataset, fingerprint: str) -> None:
     }
     with atomic(folder) as scratch:
         scratch.mkdir()
-        for name in ARRAYS:
-            np.save(scratch / f"{name}.npy", getattr(dataset, name))
+        for name in (*ARRAYS, *OPTIONAL_ARRAYS):
+            if (array := getattr(dataset, name)) is not None:
+                np.save(scratch / f"{name}.npy", array)
         header = _Header(fingerprint=fingerprint, **described)
         (scratch / "header.json").write_text(header.model_dump_json())

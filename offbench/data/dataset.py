@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from offbench.spaces import ActionSpace, ObservationSpace
 STEP_ARRAYS = ("observations", "actions", "rewards", "terminals")
 EPISODE_ARRAYS = ("ends", "truncated", "final_observations", "has_final")
 ARRAYS = STEP_ARRAYS + EPISODE_ARRAYS
+OPTIONAL_ARRAYS = ("action_probabilities", "without_actions")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,6 +41,10 @@ class Dataset:
     action_space: ActionSpace
     origin: Origin
     ambiguous_ends: bool = False  # the source has one flag for terminations and time limits
+    has_rewards: bool = True  # or else `rewards` is all zero
+    without_actions: np.ndarray | None = None  # (episodes,) bool; their `actions` mean nothing
+    action_probabilities: np.ndarray | None = None  # (steps,): the logger's, of its own action
+    episode_weights: np.ndarray | None = None  # (episodes,): how often each of its steps is drawn
 
     @property
     def steps(self) -> int:
@@ -73,11 +79,32 @@ class Dataset:
     def content_hash(self) -> str:
         """SHA-256 of the values alone: the same episodes hash alike in every file format."""
         arrays = [getattr(self, name) for name in ARRAYS]
-        header = [[array.shape for array in arrays], self.action_space.values]
+        header: list[object] = [[array.shape for array in arrays], self.action_space.values]
+        if not self.has_rewards or self.without_actions is not None:
+            lacking = [] if self.without_actions is None else self.without_actions.tolist()
+            header += [self.has_rewards, lacking]
         digest = hashlib.sha256(json.dumps(header).encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+    def rows_of(self, episodes: np.ndarray) -> np.ndarray:
+        """A mask of steps, from a mask of episodes."""
+        return np.repeat(episodes, self.lengths)
+
+    def select(self, episodes: np.ndarray) -> Dataset:
+        """The episodes that are true in the mask."""
+        rows, probabilities = self.rows_of(episodes), self.action_probabilities
+        kept: dict[str, Any] = {name: getattr(self, name)[rows] for name in STEP_ARRAYS}
+        kept |= {name: getattr(self, name)[episodes] for name in EPISODE_ARRAYS}
+        kept["ends"] = np.cumsum(self.lengths[episodes])
+        lacking = None if self.without_actions is None else self.without_actions[episodes]
+        return replace(
+            self,
+            **kept,
+            without_actions=lacking if lacking is not None and lacking.any() else None,
+            action_probabilities=None if probabilities is None else probabilities[rows],
+        )
 
     def with_origin(self, **changes: object) -> Dataset:
         return replace(self, origin=self.origin.replace(**changes))
@@ -102,6 +129,12 @@ class Dataset:
         _require_finite(
             name, self.final_observations, self.observation_space.names, "the end of episode"
         )
+        chances = self.action_probabilities
+        if chances is not None and len(bad := np.flatnonzero(~((chances > 0) & (chances <= 1)))):
+            raise OffbenchError(
+                f"{name}: the logged action's probability is {chances[bad[0]]} at row {bad[0]} "
+                "(counting from 0). It must be above 0, and at most 1."
+            )
         return self
 
     def __repr__(self) -> str:

@@ -27,7 +27,8 @@ class Measure:
 def warnings(dataset: Dataset) -> list[str]:
     found = statistics.notes(dataset)
     tables = [(dataset.observations, dataset.observation_space.names)]
-    tables += [(dataset.actions, dataset.action_space.names), (dataset.rewards, ["reward"])]
+    tables += [(dataset.actions, dataset.action_space.names)]
+    tables += [(dataset.rewards, ["reward"])] if dataset.has_rewards else []
     constant = [
         name
         for table, names in tables
@@ -81,7 +82,7 @@ def suspected_resets(dataset: Dataset) -> np.ndarray:
     smooth = moving & (usual < 0.5 * spread)
     limit = np.where(smooth, np.maximum(JUMP_SIZE * usual, 0.5 * spread), np.inf)
     roughness = usual / np.maximum(spread, 1e-30)
-    calm = smooth & (roughness <= np.median(roughness[smooth] if smooth.any() else 0))
+    calm = roughness <= np.median(roughness[smooth]) if smooth.sum() > 3 else smooth
     jumping = np.concatenate(
         [surprise(candidates[part]) > limit for part in chunks(len(candidates))]
     )
@@ -91,6 +92,8 @@ def suspected_resets(dataset: Dataset) -> np.ndarray:
 
 def trajectory_quality(dataset: Dataset, reference: Dataset | None) -> Measure:
     """TQ = (mean return − random) / (best − random)"""
+    if not dataset.has_rewards:
+        return Measure(None, "The data has no rewards.")
     environment = dataset.origin.environment
     if environment and environment.references:
         low, high = environment.references.random, environment.references.expert

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from offbench.data.dataset import ARRAYS, Dataset
-from offbench.data.fields import as_column, index_actions, require_fields
-from offbench.data.flat import Hints, as_arrays, from_flat, take_rows
+from offbench.data.fields import as_column, find_fields, index_actions, require_fields
+from offbench.data.flat import Hints, as_arrays, from_flat, take_rows, without_actions_in
 from offbench.data.limits import require_memory_for_steps
 from offbench.data.origin import Origin
 from offbench.errors import OffbenchError
@@ -89,13 +89,28 @@ def from_mappings(
     """Episodes that are each a mapping of arrays, under any of the usual key spellings."""
     if not episodes:
         raise OffbenchError(f"{origin.id} holds no episodes.")
-    pieces = []
-    for index, episode in enumerate(episodes):
-        name = f"{origin.id}, episode {index}"
+    names = [f"{origin.id}, episode {index}" for index in range(len(episodes))]
+    for name, episode in zip(names, episodes, strict=True):
         if not isinstance(episode, Mapping):
             raise OffbenchError(f"{name} is a {type(episode).__name__}, not a dict of arrays.")
+    lacking = np.array(["actions" not in find_fields(episode) for episode in episodes])
+    pieces = []
+    for name, episode, lacks in zip(names, episodes, lacking, strict=True):
+        if lacks and not lacking.all():
+            episode = _with_stand_in_actions(name, episode, episodes[int(lacking.argmin())])
         pieces.append(from_flat(_with_successors(name, episode), Origin(id=name), hints))
-    return concatenate(pieces, origin)
+    counts = [piece.episodes for piece in pieces]
+    return without_actions_in(concatenate(pieces, origin), np.repeat(lacking, counts))
+
+
+def _with_stand_in_actions(
+    name: str, episode: Mapping[str, Any], example: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    keys = find_fields(episode)
+    if "rewards" not in keys:
+        raise OffbenchError(f"{name} has neither actions nor rewards, so its length is unknown.")
+    action = np.asarray(example[find_fields(example)["actions"]])[:1]
+    return {**episode, "actions": np.repeat(action, np.size(episode[keys["rewards"]]), axis=0)}
 
 
 def concatenate(pieces: Sequence[Dataset], origin: Origin) -> Dataset:
@@ -107,6 +122,11 @@ def concatenate(pieces: Sequence[Dataset], origin: Origin) -> Dataset:
                 f"{piece.origin.id} has {piece.observation_space} and {piece.action_space} "
                 f"actions; the first has {first.observation_space} and {first.action_space}."
             )
+        if piece.has_rewards != first.has_rewards:
+            raise OffbenchError(
+                f"Of {first.origin.id} and {piece.origin.id}, only one has rewards."
+            )
+    chances = [p.action_probabilities for p in pieces if p.action_probabilities is not None]
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(piece, name) for piece in pieces])
         for name in set(ARRAYS) - {"actions", "ends"}
@@ -121,6 +141,7 @@ def concatenate(pieces: Sequence[Dataset], origin: Origin) -> Dataset:
         action_space=space,
         ends=np.cumsum(np.concatenate([piece.lengths for piece in pieces])),
         origin=origin,
+        action_probabilities=np.concatenate(chances) if len(chances) == len(pieces) else None,
     )
 
 
@@ -154,7 +175,10 @@ def _with_successors(name: str, episode: Mapping[str, Any]) -> dict[str, Any]:
     keys = require_fields(name, episode)
     keys.pop("episode", None)
     fields = {field: as_arrays(f"{name}: {key}", episode[key]) for field, key in keys.items()}
-    length = len(as_column(f"{name}: rewards", fields["rewards"]))
+    if "rewards" in fields:
+        length = len(as_column(f"{name}: rewards", fields["rewards"]))
+    else:
+        length = len(np.atleast_1d(fields["actions"]))
     observations = fields["observations"]
     if all(array.shape[:1] == (length + 1,) for _, array in leaves(observations)):
         fields["observations"] = take_rows(observations, slice(0, -1))

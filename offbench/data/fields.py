@@ -22,6 +22,10 @@ SPELLINGS = {
     ),
     "actions": ("actions", "action", "acts", "act"),
     "rewards": ("rewards", "reward", "rews", "rew"),
+    "probabilities": (
+        *("action_probabilities", "action_probability", "action_prob", "action_probs"),
+        *("all_action_probabilities", "propensity", "propensities"),
+    ),
     "terminated": ("terminated", "terminations", "termination", "terminateds", "is_terminal"),
     # D4RL means termination by this; many other tools mean any end.
     "terminals": ("terminals", "terminal"),
@@ -55,7 +59,7 @@ def find_fields(keys: Iterable[Any]) -> dict[str, Any]:
 def require_fields(name: str, keys: Iterable[Any]) -> dict[str, Any]:
     keys = list(keys)
     found = find_fields(keys)
-    for field in ("observations", "actions", "rewards"):
+    for field in ("observations", "actions"):
         if field not in found:
             raise OffbenchError(
                 f"{name} has no {field}. Its keys are: {', '.join(map(str, keys[:20])) or 'none'}. "

@@ -42,7 +42,9 @@ def from_flat(arrays: Mapping[str, Any], origin: Origin, hints: Hints | None = N
 
     observations = _read_flattened(name, space, fields["observations"], steps)
     actions, action_space = _read_actions(name, fields["actions"], hints.action_space)
-    rewards = _read_floats(name, str(keys["rewards"]), fields["rewards"], ())[:, 0]
+    rewards = np.zeros(steps, np.float32)
+    if "rewards" in fields:
+        rewards = _read_floats(name, str(keys["rewards"]), fields["rewards"], ())[:, 0]
 
     flags = {f: as_flags(f"{name}: {keys[f]}", fields[f]) for f in _FLAGS if f in fields}
     terminals, ambiguous = _terminals(flags, steps)
@@ -74,7 +76,7 @@ def from_flat(arrays: Mapping[str, Any], origin: Origin, hints: Hints | None = N
     truncated = ~terminals[last]
     if "truncated" in flags:
         truncated |= flags["truncated"][last]
-    return Dataset(
+    dataset = Dataset(
         observations=observations,
         actions=actions,
         rewards=rewards,
@@ -87,7 +89,46 @@ def from_flat(arrays: Mapping[str, Any], origin: Origin, hints: Hints | None = N
         action_space=action_space,
         origin=origin.replace(notes=tuple(notes)),
         ambiguous_ends=ambiguous and not hints.time_limit,
-    ).checked()
+        has_rewards="rewards" in fields,
+    )
+    if "probabilities" in fields and action_space.discrete:
+        chances = _logged_probabilities(name, np.asarray(fields["probabilities"]), dataset)
+        dataset = replace(dataset, action_probabilities=chances)
+    return _marking_absent_actions(dataset).checked()
+
+
+def _logged_probabilities(name: str, stored: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """From one for each step, or from one for each of a step's possible actions."""
+    table, values = stored.reshape(len(stored), -1), dataset.action_space.values or ()
+    if table.dtype.kind not in "fiu":
+        raise OffbenchError(f"{name}: the action probabilities are not numbers.")
+    if table.shape[1] == 1:
+        return table[:, 0].astype(np.float32)
+    if not set(values) <= set(range(table.shape[1])):
+        raise OffbenchError(
+            f"{name} has {table.shape[1]} probabilities a step, so its actions must count from 0 "
+            f"to {table.shape[1] - 1}; they are {dataset.action_space}. Log the probability of the "
+            "action taken instead."
+        )
+    return table[np.arange(len(table)), np.array(values)[dataset.actions]].astype(np.float32)
+
+
+def _marking_absent_actions(dataset: Dataset) -> Dataset:
+    """An episode whose every action is NaN has none. A NaN anywhere else is still an error."""
+    if dataset.action_space.discrete or not np.isnan(dataset.actions[dataset.starts]).any():
+        return dataset
+    lacking = np.logical_and.reduceat(np.isnan(dataset.actions).all(axis=1), dataset.starts)
+    return without_actions_in(dataset, lacking) if not lacking.all() else dataset
+
+
+def without_actions_in(dataset: Dataset, episodes: np.ndarray) -> Dataset:
+    """Their rows get the first real action, which changes no bound and no category."""
+    if not episodes.any():
+        return dataset
+    rows, actions = dataset.rows_of(episodes), dataset.actions.copy()
+    real = np.argmin(rows)
+    actions[rows] = np.nan_to_num(actions[real])  # so that a bad one is blamed in its own row
+    return replace(dataset, actions=actions, without_actions=episodes, action_probabilities=None)
 
 
 def as_arrays(label: str, value: Any) -> Any:
@@ -113,7 +154,7 @@ def take_rows(tree: Any, rows: slice) -> Any:
 
 
 def _count_steps(name: str, keys: dict[str, Any], fields: dict[str, Any]) -> int:
-    if isinstance(fields["actions"], dict) or isinstance(fields["rewards"], dict):
+    if isinstance(fields["actions"], dict) or isinstance(fields.get("rewards"), dict):
         raise OffbenchError(f"{name}: actions and rewards must each be one array, not a group.")
     steps = (fields["actions"].shape or (0,))[0]
     if steps == 0:

@@ -18,7 +18,7 @@ from offbench.data import catalog, minari_store
 from offbench.data.dataset import Dataset
 from offbench.data.episodes import iterate_episodes
 from offbench.data.origin import OWN_ENVIRONMENTS
-from offbench.data.readers.minari import EXTRAS_KEY, Extras
+from offbench.data.readers.minari import EXTRAS_KEY, PROBABILITY_KEY, Extras
 from offbench.errors import OffbenchError
 from offbench.files import atomic
 from offbench.spaces import ActionSpace, ObservationSpace, Part
@@ -45,11 +45,15 @@ def destination(name: str, out: Path | None) -> Path:
 def write_minari(dataset: Dataset, name: str, out: Path | None, description: str) -> Path:
     folder = destination(name, out)
     action_space = _gym_action_space(dataset.action_space)
+    lacking = dataset.without_actions
     extras = Extras(
         observation_space=dataset.observation_space,
         action_space=dataset.action_space,
         without_final_observation=tuple(np.flatnonzero(~dataset.has_final).tolist()),
         ambiguous_ends=dataset.ambiguous_ends,
+        has_rewards=dataset.has_rewards,
+        without_actions=() if lacking is None else tuple(np.flatnonzero(lacking).tolist()),
+        has_probabilities=dataset.action_probabilities is not None,
     )
     metadata = {
         "dataset_id": name,
@@ -70,7 +74,12 @@ def write_minari(dataset: Dataset, name: str, out: Path | None, description: str
 
 
 def _buffers(dataset: Dataset, action_space: Space) -> Iterator[EpisodeBuffer]:
-    for episode in iterate_episodes(dataset):
+    for episode, start, end in zip(
+        iterate_episodes(dataset), dataset.starts, dataset.ends, strict=True
+    ):
+        infos = {}
+        if dataset.action_probabilities is not None:  # Minari's first info is the reset's
+            infos[PROBABILITY_KEY] = np.insert(dataset.action_probabilities[start:end], 0, 1)
         if isinstance(action_space, spaces.Discrete):
             actions = episode.actions + action_space.start
         else:
@@ -83,7 +92,7 @@ def _buffers(dataset: Dataset, action_space: Space) -> Iterator[EpisodeBuffer]:
             rewards=episode.rewards,
             terminations=episode.terminals,
             truncations=truncations,
-            infos={},
+            infos=infos,
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from offbench.agent import Pairs, Sarsa, Transitions, Windows
+from offbench.agent import Pairs, Sarsa, Transitions, Windows, WithReturns
 from offbench.data.dataset import Dataset
 from offbench.data.statistics import best_episodes, returns_to_go
 from offbench.data.units import Units
@@ -23,9 +23,16 @@ class _Pool:
     size: int
     ends: Tensor
     offsets: Tensor
+    mass: Tensor | None  # each episode's cumulative share of the draws, unless they are uniform
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """Uniform rows, and the episodes that they are in."""
+        """Rows, and the episodes that they are in."""
+        if self.mass is not None:
+            spins = torch.rand(2, count, dtype=torch.float64, device=self.ends.device)
+            episodes = torch.searchsorted(self.mass, spins[0], right=True)
+            ends = self.ends.index_select(0, episodes)
+            counts = ends - torch.where(episodes > 0, self.ends[episodes - 1], 0)
+            return ends - 1 - (spins[1] * counts).long() + self.offsets[episodes], episodes
         picks = torch.randint(self.size, (count,), device=self.ends.device)
         episodes = torch.searchsorted(self.ends, picks, right=True)
         return picks + self.offsets.index_select(0, episodes), episodes
@@ -59,6 +66,15 @@ class Sampler:
             continues=continues.float(),
         )
 
+    def with_returns(self, batch_size: int, discount: float) -> WithReturns:
+        rows, episodes = self._transition_pool.draw(batch_size)
+        last_rows = self._last_rows.index_select(0, episodes)
+        returns = self._recipe_returns(rows, last_rows, discount)
+        if discount < 1:
+            final = self._units.rewards(self._rewards[last_rows]) * ~self._terminals[last_rows]
+            returns = returns + final * discount ** (last_rows - rows + 1) / (1 - discount)
+        return WithReturns(**vars(self._transitions_at(rows, episodes)), returns=returns)
+
     def _transitions_at(self, rows: Tensor, episodes: Tensor) -> Transitions:
         last_rows = self._last_rows.index_select(0, episodes)
         next_observations = torch.where(
@@ -75,7 +91,9 @@ class Sampler:
         )
 
     def pairs(self, batch_size: int, top_fraction: float = 1.0) -> Pairs:
-        if top_fraction == 1:
+        if top_fraction < 1 and not self._dataset.has_rewards:
+            raise OffbenchError(f"{self._dataset.origin.id} has no rewards, so no episode is best.")
+        if top_fraction == 1 and self._dataset.episode_weights is None:
             rows = torch.randint(len(self._rewards), (batch_size,), device=self._rewards.device)
         else:
             rows, _ = self._step_pool(top_fraction).draw(batch_size)
@@ -105,10 +123,7 @@ class Sampler:
             return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
         rewards = self._units.rewards(take(self._rewards))
-        later = last_rows - rows
-        weight = later + 1 if discount == 1 else (1 - discount ** (later + 1)) / (1 - discount)
-        returns = take(self._returns_to_go(discount)) * self._units.reward_scale
-        returns = returns + weight * self._units.reward_shift
+        later, returns = last_rows - rows, self._recipe_returns(rows, last_rows, discount)
         if termination_reward:
             final = termination_reward * self._terminals[last_rows]
             rewards, returns = rewards + final * (later == 0), returns + final * discount**later
@@ -123,10 +138,13 @@ class Sampler:
             fields = {name: _masked(values, real) for name, values in fields.items()}
         return Windows(**fields, mask=real.float())
 
-    def _returns_to_go(self, discount: float) -> Tensor:
+    def _recipe_returns(self, rows: Tensor, last_rows: Tensor, discount: float) -> Tensor:
         if discount not in self._returns:
             self._returns[discount] = self._tensor(returns_to_go(self._dataset, discount))
-        return self._returns[discount]
+        count = last_rows - rows + 1
+        weight = count if discount == 1 else (1 - discount**count) / (1 - discount)
+        scaled = self._returns[discount][rows] * self._units.reward_scale
+        return scaled + weight * self._units.reward_shift
 
     @cached_property
     def _transition_pool(self) -> _Pool:
@@ -148,7 +166,11 @@ class Sampler:
     def _pool(self, counts: np.ndarray) -> _Pool:
         ends = np.cumsum(counts)
         offsets = self._dataset.starts - (ends - counts)
-        return _Pool(int(ends[-1]), self._tensor(ends), self._tensor(offsets))
+        mass = None
+        if self._dataset.episode_weights is not None:
+            totals = np.cumsum(self._dataset.episode_weights * counts)
+            mass = self._tensor(totals / totals[-1])
+        return _Pool(int(ends[-1]), self._tensor(ends), self._tensor(offsets), mass)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._units.observation_mean.device)

@@ -42,13 +42,19 @@ def actions_outside(dataset: Dataset, low: np.ndarray, high: np.ndarray) -> int:
 
 
 def notes(dataset: Dataset) -> list[str]:
-    """What the reader assumed, and a time limit that seems to be stored as a termination."""
+    """What the reader assumed, what the log lacks, and a time limit stored as a termination."""
+    found = list(dataset.origin.notes)
+    if not dataset.has_rewards:
+        found.append("It has no rewards. If a column holds them, name it: `data import --reward`.")
+    if dataset.without_actions is not None:
+        count = int(dataset.without_actions.sum())
+        found.append(f"{count:,} of its {dataset.episodes:,} episodes have no actions.")
     longest = int(dataset.lengths.max())
     at_longest = int((dataset.terminated & (dataset.lengths == longest)).sum())
     if not (dataset.ambiguous_ends and longest > 1 and at_longest > 1):
-        return list(dataset.origin.notes)
+        return found
     return [
-        *dataset.origin.notes,
+        *found,
         f"{at_longest:,} episodes terminate after exactly {longest:,} steps, and nothing tells "
         "terminations from time limits. If that is a time limit, train with --env, or import the "
         f"data with --time-limit {longest}.",
@@ -66,16 +72,17 @@ def summary(dataset: Dataset) -> dict[str, Any]:
         "transitions": int(dataset.transition_counts.sum()),
         "terminated_episodes": int(dataset.terminated.sum()),
         "truncated_episodes": int(dataset.truncated.sum()),
-        "mean_return": mean_return,
-        "min_return": float(dataset.returns.min()),
-        "max_return": float(dataset.returns.max()),
-        "score": references.score(mean_return) if references else None,
+        "mean_return": mean_return if dataset.has_rewards else None,
+        "min_return": float(dataset.returns.min()) if dataset.has_rewards else None,
+        "max_return": float(dataset.returns.max()) if dataset.has_rewards else None,
+        "score": references.score(mean_return) if references and dataset.has_rewards else None,
         "observation_size": dataset.observation_space.size,
         "observations": ", ".join(dataset.observation_space.columns or ())
         or str(dataset.observation_space),
         "action_type": dataset.action_space.type,
         "action_size": dataset.action_space.size,
         "actions": str(dataset.action_space),
+        "action_probabilities": dataset.action_probabilities is not None,
         "environment": environment.id if environment else None,
         "references": references.model_dump() if references else None,
         "domain": dataset.origin.domain,

@@ -12,9 +12,11 @@ from offbench.envs.build import import_robotics
 PEN_DROP_HEIGHT = 0.075
 
 
-def make_adroit(task: str) -> gym.Env:
+def make_adroit(task: str, render_mode: str | None = None) -> gym.Env:
     import_robotics()
-    hand = gym.make(f"AdroitHand{task.title()}-v1", disable_env_checker=True).unwrapped
+    hand = gym.make(
+        f"AdroitHand{task.title()}-v1", disable_env_checker=True, render_mode=render_mode
+    ).unwrapped
     return _EndOnDrop(hand) if task == "pen" else _PenaliseReach(hand, task)
 
 

@@ -15,6 +15,7 @@ Cell = tuple[int, int]
 
 GOALS = {"umaze": (1, 1), "medium": (6, 6), "large": (7, 9)}
 GOAL_RADIUS = 0.5
+CELL_PIXELS = 32
 CELL_OFFSET = -0.2  # the middle of cell (row, column) is at (row − 0.2, column − 0.2)
 
 
@@ -24,7 +25,16 @@ class Maze2D(gym.Env):
     Episodes start in a random cell at least `start_distance` cells' walk from the goal.
     """
 
-    def __init__(self, maze: str = "umaze", dense: bool = False, start_distance: int = 0) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 100}
+
+    def __init__(
+        self,
+        maze: str = "umaze",
+        dense: bool = False,
+        start_distance: int = 0,
+        render_mode: str | None = None,
+    ) -> None:
+        self.render_mode = render_mode
         import_robotics()
         from gymnasium_robotics.envs.maze import maps
         from gymnasium_robotics.envs.maze.point_maze import PointMazeEnv
@@ -71,6 +81,16 @@ class Maze2D(gym.Env):
         distance = float(np.linalg.norm(observation[:2] - self.goal))
         reward = np.exp(-distance) if self.dense else distance <= GOAL_RADIUS
         return observation, float(reward), False, False, {}
+
+    def render(self) -> Any:
+        """From above: grey walls, an orange goal and a blue ball."""
+        picture = np.where(
+            np.kron(self.walls, np.ones((CELL_PIXELS,) * 2))[..., None], [130] * 3, 250
+        )
+        places = np.indices(picture.shape[:2]).transpose(1, 2, 0) / CELL_PIXELS - 0.5 + CELL_OFFSET
+        picture[np.linalg.norm(places - self.goal, axis=-1) < GOAL_RADIUS] = 245, 161, 95
+        picture[np.linalg.norm(places - self._observe()[:2], axis=-1) < 0.15] = 31, 91, 192
+        return picture.astype(np.uint8)
 
     def close(self) -> None:
         self._point.close()

@@ -50,9 +50,9 @@ class Header(Model):
 class Policy(nn.Module):
     """Call `reset()` before each episode, then `act(observation, reward)` at each step."""
 
-    def __init__(self, agent: Agent, header: Header) -> None:
+    def __init__(self, agent: Agent, header: Header, algorithm: Algorithm) -> None:
         super().__init__()
-        self.agent, self.header = agent, header
+        self.agent, self.header, self.algorithm = agent, header, algorithm
         self.units = Units(agent.config, agent.info)
         self.reset()
 
@@ -64,6 +64,11 @@ class Policy(nn.Module):
         self._memory: Memory = {}
         self._timestep = 0
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it has kept anything from the actions since `reset()`."""
+        return bool(self._memory)
+
     def act(self, observation: Any, reward: float = 0.0) -> Any:
         """`reward` is what the previous action earned; return-conditioned policies need it."""
         return self.act_flat(self.flatten(observation), [reward])[0]
@@ -71,7 +76,9 @@ class Policy(nn.Module):
     def flatten(self, observation: Any) -> np.ndarray:
         return self.agent.info.observation_space.flatten(observation)
 
-    def act_flat(self, flat: np.ndarray, rewards: Sequence[float]) -> list[Any]:
+    def act_flat(
+        self, flat: np.ndarray, rewards: Sequence[float], explore: bool = False
+    ) -> list[Any]:
         """One action for each row of `flat`: episodes that began at the same `reset()`."""
         info = self.agent.info
         if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):
@@ -83,7 +90,8 @@ class Policy(nn.Module):
             timesteps=torch.full((len(flat),), self._timestep, device=self.device),
         )
         with torch.no_grad():
-            actions = self._checked(self.agent.act(step, self._memory), len(flat))
+            choose = self.agent.explore if explore else self.agent.act
+            actions = self._checked(choose(step, self._memory), len(flat))
         self._timestep += 1
         if info.action_space.values is not None:
             return [info.action_space.values[index] for index in actions.tolist()]
@@ -151,7 +159,7 @@ def load_policy(
     code = find_algorithm(algorithm) if algorithm else known_code.recall(header.algorithm, path)
     config = settings.build_config(settings.config_class(code.agent_class), header.config)
     with randomness.seeded(header.seed, CPU):
-        policy = Policy(code.agent_class(config, header.info), header)
+        policy = Policy(code.agent_class(config, header.info), header, code)
     shapes = {name: value.shape for name, value in policy.weights().items()}
     for name in sorted(shapes.keys() | tensors.keys()):
         if name not in tensors or shapes.get(name) != tensors[name].shape:

@@ -22,6 +22,7 @@ class Stream(IntEnum):
 
     FINAL = 0
     PROGRESS = 1
+    ONLINE = 2
 
 
 def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:

@@ -77,10 +77,10 @@ class Adam(nn.Module):
 
 def cosine_decay(steps: int, warmup: int = 0, floor: float = 0.0) -> Schedule:
     """From 1 to `floor` over `steps`, times a linear rise over the first `warmup` updates."""
-    return _Cosine(steps, warmup, floor)
+    return Cosine(steps, warmup, floor)
 
 
-class _Cosine(nn.Module):
+class Cosine(nn.Module):
     length: Tensor
 
     def __init__(self, length: int, warmup: int, floor: float) -> None:

@@ -82,6 +82,34 @@ class Tuning(Model):
     chosen: dict[str, dict[str, Any]]  # the best settings, for each domain that was tuned
 
 
+class DataTools(Model):
+    """What was done to the data before the algorithm saw it."""
+
+    holdout: float = 0.0  # the share of episodes kept back for validation
+    episode_weights: Literal["return", "advantage"] | None = None
+    weight_temperature: float | None = None
+    demonstrations: DatasetStamp | None = None  # the rewards were replaced by likeness to these
+    infer_actions: bool = False
+
+
+class Online(Model):
+    """How a policy was fine-tuned. Such a run is never ranked with offline ones."""
+
+    mode: Literal["mixed", "warm-start", "guided"]
+    steps: PositiveInt  # in the environment
+    warmup_steps: NonNegativeInt  # of those, taken before the first update
+    offline_share: float  # of each batch
+    parent_hash: str  # of the policy file that it began from
+
+
+class OnlineOutcome(Model):
+    """The episodes that were played while learning, with exploration and any guide's help."""
+
+    returns: tuple[float, ...]
+    lengths: tuple[PositiveInt, ...]
+    regret: float | None  # their mean shortfall from a score of 100; null without references
+
+
 class Record(Model):
     """One run of one algorithm on one dataset with one seed."""
 
@@ -104,10 +132,14 @@ class Record(Model):
     flops: NonNegativeInt
     flops_per_action: NonNegativeInt
     tuning: Tuning | None = None  # null if none is stated
+    data_tools: DataTools | None = None
+    online: Online | None = None  # if set, the curve's steps are the environment's
+    online_outcome: OnlineOutcome | None = None
     mode: Mode
     evaluation: Evaluation | None  # of the final weights; null with no environment, or diverged
     curve: tuple[CurvePoint, ...]
     divergence: str | None = None
+    warnings: tuple[str, ...] = ()  # from the held-out episodes
     seconds: NonNegativeFloat
     seconds_per_action: NonNegativeFloat | None = None  # for one episode alone; null if diverged
     device: str
@@ -122,8 +154,13 @@ class Record(Model):
         settings = {name: value for name, value in self.settings.items() if name not in searched}
         length = None if self.suite else self.planned_updates  # a suite sets it for each dataset
         tuning = self.tuning and self.tuning.model_dump()
+        extras = [
+            part and part.model_dump(exclude={"parent_hash"})
+            for part in (self.data_tools, self.online)
+        ]
         return json.dumps(
-            [self.algorithm.source_hash, self.preset, settings, tuning, length], sort_keys=True
+            [self.algorithm.source_hash, self.preset, settings, tuning, length, extras],
+            sort_keys=True,
         )
 
     @property

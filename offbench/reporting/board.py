@@ -18,6 +18,7 @@ from offbench.protocol.suite import Suite
 from offbench.reporting.statistics import AGGREGATES, Estimate, estimate, improvement
 
 RANKED_BY = "IQM"
+ONLINE = "Fine-tuned online"  # a board of its own, and no suite can have this name
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Board:
 
     @property
     def title(self) -> str:
+        if self.name and self.name.startswith(ONLINE):
+            return self.name
         return f"Suite {self.name}" if self.name else "Single runs"
 
     @property
@@ -105,7 +108,7 @@ def make_boards(
     shipped = {_fingerprint(record) for record in baselines}
     own = [record for record in records if _fingerprint(record) not in shipped]
     marked = {id(record) for record in own} if baselines else set()
-    by_suite = _group([*baselines, *own], lambda r: r.suite.name if r.suite else "", _suite_hash)
+    by_suite = _group([*baselines, *own], _board_name, _suite_hash)
     return [
         _board(name or None, (suites or {}).get(stamp) if stamp else None, members, marked)
         for name, members in by_suite.items()
@@ -183,6 +186,10 @@ def _group(
         seen[name] += 1
         labelled[f"{name} #{seen[name]}" if shared[name] > 1 else name] = members
     return labelled
+
+
+def _board_name(record: Record) -> str:
+    return ONLINE if record.online else record.suite.name if record.suite else ""
 
 
 def _suite_hash(record: Record) -> str:

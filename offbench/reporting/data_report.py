@@ -47,11 +47,7 @@ def write_report(
             for bins in (FINE_BINS, COARSE_BINS)
         },
         has_reference=reference is not None,
-        episode_charts=[
-            charts.histogram("Return", dataset.returns, "episodes"),
-            charts.histogram("Length", dataset.lengths, "episodes"),
-            charts.histogram("Reward of a step", dataset.rewards, "steps"),
-        ],
+        episode_charts=_episode_charts(dataset),
         action_charts=_action_charts(dataset),
         columns=columns,
     )
@@ -59,7 +55,17 @@ def write_report(
     return path, warnings
 
 
+def _episode_charts(dataset: Dataset) -> list[charts.Chart]:
+    lengths = charts.histogram("Length", dataset.lengths, "episodes")
+    if not dataset.has_rewards:
+        return [lengths]
+    returns = charts.histogram("Return", dataset.returns, "episodes")
+    return [returns, lengths, charts.histogram("Reward of a step", dataset.rewards, "steps")]
+
+
 def _action_charts(dataset: Dataset) -> list[charts.Chart]:
+    if dataset.without_actions is not None:
+        dataset = dataset.select(~dataset.without_actions)
     space = dataset.action_space
     if space.values is not None:
         counts = np.bincount(dataset.actions, minlength=space.size)

@@ -18,6 +18,10 @@ def broken_rules(record: Record, suites: Mapping[SuiteStamp, Suite]) -> Problems
         yield "format_version", "is not one that this offbench reads"
     if record.commit and record.commit.endswith("-dirty"):
         yield "commit", "offbench had uncommitted changes; commit them and run again"
+    if record.online:
+        yield "online", "a fine-tuned run is never ranked with offline ones"
+    if record.data_tools and record.data_tools.demonstrations:
+        yield "data_tools.demonstrations", "are data that the suite does not give"
     if record.earlier_source_hashes:
         yield "earlier_source_hashes", "the algorithm's file changed during the run"
     if record.suite is None:

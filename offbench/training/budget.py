@@ -25,19 +25,23 @@ _SETTLING_ACTIONS, _COUNTED_ACTIONS = 32, 16
 @dataclass(frozen=True)
 class Cost:
     steps: int
-    setup_flops: int  # whatever `prepare` fits is inside the budget too
+    setup_flops: int  # what `prepare` and the data tools fit is inside the budget too
     update_flops: Mapping[Hashable, int]  # by phase
     action_flops: int
 
 
 def measure(
-    build: Callable[[int], Policy], dataset: Dataset, steps: int | None, budget: Budget
+    build: Callable[[int], Policy],
+    dataset: Dataset,
+    steps: int | None,
+    budget: Budget,
+    spent: int = 0,
 ) -> Cost:
     """The cost of `steps` updates; with None, of as many as `budget` allows."""
     planned = steps or budget.updates
     with FlopCounter() as setup:
         policy = build(planned)
-    action_flops = _action_flops(policy, dataset)
+    spent, action_flops = spent + setup.total, _action_flops(policy, dataset)
     update_flops: dict[Hashable, int] = {}
     # Phases may depend on the length of the run, so a shortened run is counted again.
     while True:
@@ -48,9 +52,9 @@ def measure(
             if phase not in update_flops:
                 update_flops[phase] = _update_flops(policy, dataset, phase)
         total = sum(update_flops[phase] * count for phase, count in phases.items())
-        if steps or setup.total + total <= budget.flops:
-            return Cost(planned, setup.total, update_flops, action_flops)
-        planned = int(planned * (budget.flops - setup.total) / max(total, 1))
+        if steps or spent + total <= budget.flops:
+            return Cost(planned, spent, update_flops, action_flops)
+        planned = int(planned * (budget.flops - spent) / max(total, 1))
         if planned <= 0:
             raise OffbenchError("One update costs more than the whole budget. Set --steps.")
         policy = build(planned)

@@ -31,6 +31,8 @@ class History:
     curve: list[dict[str, Any]] = field(default_factory=list)
     # Since the last row: metric names -> (their sums, the number of updates).
     sums: dict[tuple[str, ...], tuple[torch.Tensor, int]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    episodes: list[dict[str, Any]] = field(default_factory=list)  # those played online
 
 
 def save(path: Path, policy: Policy, history: History) -> None:

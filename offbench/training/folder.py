@@ -14,7 +14,7 @@ from offbench.data.origin import Environment
 from offbench.errors import OffbenchError, reading
 from offbench.files import remove_partials, write_text
 from offbench.model import Model
-from offbench.protocol.record import AlgorithmStamp, Mode, SuiteStamp
+from offbench.protocol.record import AlgorithmStamp, DataTools, Mode, Online, SuiteStamp
 
 IDENTITY_FILE = "run.json"
 _WORTH_KEEPING = ("result.json", "policy.safetensors", "checkpoint.pt")
@@ -35,6 +35,8 @@ class Identity(Model):
     episodes: int
     device: str
     threads: int
+    data_tools: DataTools | None = None
+    online: Online | None = None
     # Not compared: a run keeps these from its start.
     mode: Mode = "eager"
     earlier_source_hashes: tuple[str, ...] = ()
@@ -59,6 +61,11 @@ class Identity(Model):
             "its arguments": environment and (environment.kwargs, environment.max_episode_steps),
             "the suite": self.suite and f"{self.suite.name} {self.suite.hash[:12]}",
             **self.model_dump(include={"seed", "steps", "episodes", "device", "threads"}),
+            **(self.data_tools or DataTools()).model_dump(),
+            **{
+                f"online {k}": v
+                for k, v in (self.online.model_dump() if self.online else {}).items()
+            },
             **config_defaults,
             **self.config,
         }

@@ -15,9 +15,12 @@ from offbench.training import checkpoint
 from offbench.training.checkpoint import CHECKPOINT_FILE, History
 from offbench.training.logs import write_metrics
 from offbench.training.modes import Updater
+from offbench.training.online import OnlineData
 from offbench.training.plan import Plan
+from offbench.training.tools.validation import validate
 
 PROGRESS_EPISODES = 3
+VALIDATIONS = 10
 
 Progress = Callable[[int, int], None]  # updates taken, updates planned
 
@@ -35,6 +38,7 @@ class Loop:
     history: History
     on_row: Callable[[dict[str, float]], None]
     on_progress: Progress
+    online: OnlineData | None = None
 
     def run(self) -> Evaluation | None:
         """Train to the end and score the final weights. Raises `Diverged` on a non-finite value."""
@@ -57,7 +61,14 @@ class Loop:
         saved = shown = time.monotonic()
         self.on_progress(history.step, cost.steps)
 
+        validated = {cost.steps * part // VALIDATIONS for part in range(1, VALIDATIONS + 1)}
+        validated = validated if self.plan.recipe.task.held_out else set()
+        if self.online and not history.curve:
+            self._check_progress(0)  # what fine-tuning has to improve on
+
         while history.step < cost.steps:
+            if self.online:
+                self.online.keep_up(history)
             phase = self.policy.agent.phase(history.step)
             names, values = self.update(phase)
             # Summed on the device; nothing is read back until a row is due.
@@ -67,8 +78,9 @@ class Loop:
             history.flops += cost.update_flops[phase]
 
             last = history.step == cost.steps
-            if last or history.step % row_period == 0 or history.step in checks:
-                self._add_row(check=history.step in checks)
+            check, validating = history.step in checks, history.step in validated
+            if last or check or validating or history.step % row_period == 0:
+                self._add_row(check, validating)
             now = time.monotonic()
             if last or now - saved >= options.checkpoint_seconds:
                 self._save()
@@ -77,7 +89,7 @@ class Loop:
                 self.on_progress(history.step, cost.steps)
                 shown = now
 
-    def _add_row(self, check: bool) -> None:
+    def _add_row(self, check: bool, validating: bool) -> None:
         """Each metric's mean since the last row, so one non-finite loss cannot slip through."""
         history = self.history
         samples: dict[str, list[tuple[float, int]]] = {}
@@ -90,11 +102,22 @@ class Loop:
         history.rows.append(row)
         if bad := [name for name, mean in means.items() if not math.isfinite(mean)]:
             raise Diverged(f"{bad[0]} was {means[bad[0]]} by update {history.step}")
-        if check and (result := self._evaluate(Stream.PROGRESS, PROGRESS_EPISODES)):
-            point = {"mean_return": result.mean_return, "score": result.score}
-            history.curve.append({"step": history.step, **point})
-            row |= {f"progress_{key}": value for key, value in point.items() if value is not None}
+        if self.plan.online:
+            row["environment_steps"] = history.step + self.plan.online.warmup_steps
+        if validating:
+            figures, history.warnings = validate(self.plan, self.policy, history.step - 1)
+            row |= figures
+        if check:
+            row |= self._check_progress(int(row.get("environment_steps", history.step)))
         self.on_row(row)
+
+    def _check_progress(self, step: int) -> dict[str, float]:
+        result = self._evaluate(Stream.PROGRESS, PROGRESS_EPISODES)
+        if result is None:
+            return {}
+        point = {"mean_return": result.mean_return, "score": result.score}
+        self.history.curve.append({"step": step, **point})
+        return {f"progress_{key}": value for key, value in point.items() if value is not None}
 
     def _save(self) -> None:
         for name, parameter in self.policy.agent.named_parameters():

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from torch import Tensor
 
 from offbench import randomness
+from offbench.agent import Data
 from offbench.data.sampler import Sampler
 from offbench.devices import keep_freed_memory
 from offbench.errors import OffbenchError
@@ -38,11 +39,14 @@ def wanted_mode(plan: Plan) -> Mode:
     return "compiled" if long else "eager"
 
 
-def make_updater(plan: Plan, policy: Policy, kept: Mode | None = None) -> tuple[Updater, Mode]:
+def make_updater(
+    plan: Plan, policy: Policy, kept: Mode | None = None, data: Data | None = None
+) -> tuple[Updater, Mode]:
     """A resumed run has `kept` its mode, because another would round differently."""
     keep_freed_memory()
     mode = kept or wanted_mode(plan)
-    eager = EagerUpdater(policy.agent, Sampler(plan.recipe.task.dataset, policy.units), plan.device)
+    data = data or Sampler(plan.recipe.task.dataset, policy.units)
+    eager = EagerUpdater(policy.agent, data, plan.device)
     if mode == "eager":
         return eager, mode
     try:
@@ -61,6 +65,8 @@ def make_updater(plan: Plan, policy: Policy, kept: Mode | None = None) -> tuple[
 def _fast_updater(plan: Plan, eager: EagerUpdater, mode: Mode) -> Updater:
     from offbench.training.fast.trace import require_capturable, trace_update
 
+    if plan.online and mode == "cuda-graph":
+        raise NoFastPath("its data grows, and a CUDA graph holds the sampling too")
     # Always on the CPU: what stops a trace also stops a capture, and is easier to name here.
     probe = plan.recipe.build(plan.cost.steps)
     data = Sampler(plan.recipe.task.dataset, probe.units)

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from offbench.errors import OffbenchError
 from offbench.model import Model
@@ -37,6 +44,21 @@ class Options(Model):
         None,
         description="run each update as one graph, or with --no-compile never "
         "(default: on a CPU when the run is long enough to repay it; not on CUDA)",
+    )
+    holdout: float = Field(
+        0.0, ge=0, lt=1, description="share of the episodes kept back, to log validation losses"
+    )
+    episode_weights: Literal["return", "advantage"] | None = Field(
+        None, description="draw better episodes more often: by return, or by advantage"
+    )
+    weight_temperature: PositiveFloat = Field(
+        0.1, description="for --episode-weights: higher is nearer uniform"
+    )
+    demonstrations: Any = Field(
+        None, description="a SOURCE of good episodes; rewards become the likeness to them (OTR)"
+    )
+    infer_actions: bool = Field(
+        False, description="fill in episodes that have no actions, by an inverse-dynamics model"
     )
     threads: PositiveInt = Field(1, description="CPU threads")
     checkpoint_seconds: NonNegativeFloat = Field(20.0, description="time between checkpoints")

@@ -16,12 +16,13 @@ from offbench.devices import CPU, find_device
 from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Header, Policy
 from offbench.loader import Algorithm, find_algorithm
-from offbench.protocol.record import AlgorithmStamp, DatasetStamp, Tuning
+from offbench.protocol.record import AlgorithmStamp, DatasetStamp, Online, Tuning
 from offbench.protocol.suite import Entry, Suite, find_entry, load_suite
 from offbench.training import budget
 from offbench.training.folder import default_folder
 from offbench.training.options import Options
 from offbench.training.task import Task, make_task
+from offbench.training.tools.pipeline import prepare_data
 
 DEFAULT_BUDGET_SUITE = "core"
 
@@ -50,7 +51,9 @@ class Recipe:
             seed=self.seed,
             episodes=self.episodes,
         )
-        policy = Policy(self.algorithm.agent_class(self.config, header.info), header)
+        policy = Policy(
+            self.algorithm.agent_class(self.config, header.info), header, self.algorithm
+        )
         policy.agent.prepare(Sampler(self.task.dataset, policy.units))
         return policy
 
@@ -65,12 +68,14 @@ class Plan:
     suite: Suite | None
     device: torch.device
     tuning: Tuning | None
+    online: Online | None = None
+    parent: Policy | None = None  # the policy that an online run begins from
 
     @property
     def dataset(self) -> DatasetStamp:
         task = self.recipe.task
         return DatasetStamp(
-            id=task.dataset.origin.id, hash=task.content_hash, mean_return=task.info.return_mean
+            id=task.dataset.origin.id, hash=task.content_hash, mean_return=task.logged_return
         )
 
     @property
@@ -99,6 +104,7 @@ def make_plan(source: Any, data: Any, keywords: dict[str, Any], suite: Suite | N
     _check_flags(algorithm, None, changes)
     preset = settings.find_preset(algorithm.agent_class, options.preset)
     config, preset_steps = settings.resolve(preset, task.tags, changes)
+    task = prepare_data(task, options, algorithm)
     episodes = options.episodes or (20 if "maze" in task.info.domain else 10)
     recipe = Recipe(algorithm, config, task, options.seed, episodes)
 
@@ -106,7 +112,7 @@ def make_plan(source: Any, data: Any, keywords: dict[str, Any], suite: Suite | N
     assert limits is not None
     steps = None if suite and suite.budget else options.steps or preset_steps
     with randomness.seeded(options.seed, CPU):
-        cost = budget.measure(recipe.build, task.dataset, steps, limits)
+        cost = budget.measure(recipe.build, task.dataset, steps, limits, task.tool_flops)
     allowed = suite.budget.flops_per_action if suite and suite.budget else None
     if allowed and cost.action_flops > allowed:
         raise OffbenchError(

@@ -61,7 +61,14 @@ def command(plan: Plan, mode: Mode) -> str:
         **options.model_dump(include=_OPTIONS_THAT_MATTER, exclude_defaults=True),
         **plan.settings,
     }
+    if tools := plan.recipe.task.tools:
+        flags |= tools.model_dump(exclude_defaults=True)
+        flags |= {"demonstrations": tools.demonstrations.id} if tools.demonstrations else {}
     words = ["offbench", "train", algorithm.name if algorithm.built_in else f"{algorithm.name}.py"]
+    if plan.online:
+        words = ["offbench", "finetune", "RUN", "--online-steps", str(plan.online.steps)]
+        flags = {name: value for name, value in flags.items() if name not in ("preset", "steps")}
+        flags |= plan.online.model_dump(include={"mode", "warmup_steps", "offline_share"})
     for name, value in flags.items():
         if isinstance(value, bool):
             words.append(settings.flag(name if value else f"no_{name}"))

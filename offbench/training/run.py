@@ -6,9 +6,11 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from offbench import devices, randomness, settings
+from offbench.agent import Data
+from offbench.data.sampler import Sampler
 from offbench.data.units import reward_recipe
 from offbench.errors import OffbenchError
 from offbench.evaluation import known_code
@@ -30,6 +32,7 @@ from offbench.training.display import show_progress
 from offbench.training.folder import Identity
 from offbench.training.loop import Diverged, Loop, Progress
 from offbench.training.modes import make_updater
+from offbench.training.online import OnlineData, inherited_weights
 from offbench.training.plan import Plan, make_plan
 
 log = logging.getLogger(__name__)
@@ -91,6 +94,8 @@ def _claim(plan: Plan, ended: bool) -> Identity:
         episodes=recipe.episodes,
         device=plan.device.type,
         threads=plan.options.threads,
+        data_tools=recipe.task.tools,
+        online=plan.online,
     )
     found = folder.read_identity(plan.folder)
     if found is None:
@@ -121,8 +126,14 @@ def _claim(plan: Plan, ended: bool) -> Identity:
 def _train(plan: Plan, identity: Identity, on_progress: Progress) -> Record:
     commit = provenance.commit()  # now, since the checkout may move on while this trains
     policy = plan.recipe.build(plan.cost.steps).to(plan.device)
+    data: Data = Sampler(plan.recipe.task.dataset, policy.units)
+    online = None
+    if plan.parent:
+        policy.load_state_dict(inherited_weights(plan.parent), strict=False)
+        online = OnlineData(plan, policy, data)
+        data = cast(Data, online)
     resuming = (plan.folder / CHECKPOINT_FILE).exists()
-    update, mode = make_updater(plan, policy, identity.mode if resuming else None)
+    update, mode = make_updater(plan, policy, identity.mode if resuming else None, data)
     if mode != identity.mode:
         identity = identity.replace(mode=mode)
         folder.write_identity(plan.folder, identity)
@@ -135,7 +146,8 @@ def _train(plan: Plan, identity: Identity, on_progress: Progress) -> Record:
         on_row = _open_wandb(plan, identity, stack) if plan.options.wandb else lambda row: None
         evaluation, divergence = None, None
         try:
-            evaluation = Loop(plan, plan.folder, policy, update, history, on_row, on_progress).run()
+            loop = Loop(plan, plan.folder, policy, update, history, on_row, on_progress, online)
+            evaluation = loop.run()
             policy.save(plan.folder / POLICY_FILE)
         except Diverged as error:
             divergence = str(error)
@@ -143,6 +155,8 @@ def _train(plan: Plan, identity: Identity, on_progress: Progress) -> Record:
             final = {"final_mean_return": evaluation.mean_return, "final_score": evaluation.score}
             on_row({"step": history.step} | {k: v for k, v in final.items() if v is not None})
     record = _record(plan, identity, history, evaluation, divergence, commit)
+    if online:
+        record = record.replace(online_outcome=online.outcome(history))
     if divergence:
         return record
     seconds = budget.action_seconds(policy, plan.recipe.task.dataset)
@@ -186,6 +200,9 @@ def _record(
         flops=plan.cost.setup_flops + history.flops,
         flops_per_action=plan.cost.action_flops,
         tuning=plan.tuning,
+        data_tools=identity.data_tools,
+        online=identity.online,
+        warnings=tuple(history.warnings),
         mode=identity.mode,
         evaluation=evaluation,
         curve=tuple(CurvePoint(**point) for point in history.curve),

@@ -12,6 +12,7 @@ from offbench.data import statistics
 from offbench.data.dataset import Dataset
 from offbench.data.origin import Environment
 from offbench.envs.fit import in_environment
+from offbench.protocol.record import DataTools
 
 TOP_FRACTION = 0.05
 
@@ -23,6 +24,10 @@ class Task:
     dataset: Dataset  # with the environment's action space and time limit applied
     content_hash: str  # of the dataset as it was loaded
     info: Info  # `steps` is filled in once the budget is known
+    logged_return: float  # the mean, in the source's own rewards
+    held_out: Dataset | None = None
+    tools: DataTools | None = None
+    tool_flops: int = 0
 
     @property
     def environment(self) -> Environment | None:
@@ -39,7 +44,7 @@ def make_task(dataset: Dataset, env: str | None, allow_entry_points: bool = Fals
     joined = _with_bounds(in_environment(dataset, env, allow_entry_points))
     for note in statistics.notes(joined):
         log.warning("%s: %s", dataset.origin.id, note)
-    return Task(joined, dataset.content_hash, _describe(joined))
+    return Task(joined, dataset.content_hash, describe(joined), float(joined.returns.mean()))
 
 
 def _with_bounds(dataset: Dataset) -> Dataset:
@@ -63,7 +68,7 @@ def _with_bounds(dataset: Dataset) -> Dataset:
     return replace(dataset, action_space=bounded)
 
 
-def _describe(dataset: Dataset) -> Info:
+def describe(dataset: Dataset) -> Info:
     environment, longest = dataset.origin.environment, int(dataset.lengths.max())
     mean, std = statistics.mean_and_std(dataset.observations)
     reward_mean, reward_std = statistics.mean_and_std(dataset.rewards)

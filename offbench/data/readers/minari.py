@@ -34,7 +34,7 @@ from offbench.errors import OffbenchError, reading
 from offbench.model import Model
 from offbench.spaces import ActionSpace, ObservationSpace
 
-EXTRAS_KEY = "offbench"
+EXTRAS_KEY, PROBABILITY_KEY = "offbench", "action_probability"
 # These only watch, so leaving them out changes no observation and no reward.
 _PASSIVE_WRAPPERS = {
     "RecordEpisodeStatistics",
@@ -55,6 +55,9 @@ class Extras(Model):
     action_space: ActionSpace  # Minari's discrete actions count from its first integer value
     without_final_observation: tuple[int, ...] = ()  # episodes whose last observation is padding
     ambiguous_ends: bool = False
+    has_rewards: bool = True
+    without_actions: tuple[int, ...] = ()  # episodes whose actions are padding
+    has_probabilities: bool = False  # in each episode's `infos`, under PROBABILITY_KEY
 
 
 def read_minari(folder: Path, name: str | None = None) -> Dataset:
@@ -77,6 +80,10 @@ def read_minari(folder: Path, name: str | None = None) -> Dataset:
             stored = storage(folder, *gym_spaces).get_episodes(range(count))
         episodes = map(_episode, stored)
         dataset = from_episodes(episodes, steps, observation_space, action_space, origin)
+        if extras and extras.has_probabilities:
+            infos = (e["infos"] for e in storage(folder, *gym_spaces).get_episodes(range(count)))
+            chances = np.concatenate([info[PROBABILITY_KEY][1:] for info in infos])
+            dataset = replace(dataset, action_probabilities=chances).checked()
     return _with_extras(dataset, extras) if extras else dataset
 
 
@@ -163,6 +170,7 @@ def _origin(metadata: dict[str, Any], name: str) -> Origin:
 
 
 def _with_extras(dataset: Dataset, extras: Extras) -> Dataset:
+    lacking = np.isin(np.arange(dataset.episodes), extras.without_actions)
     padded = np.isin(np.arange(dataset.episodes), extras.without_final_observation)
     return replace(
         dataset,
@@ -170,4 +178,6 @@ def _with_extras(dataset: Dataset, extras: Extras) -> Dataset:
         observation_space=extras.observation_space,
         action_space=extras.action_space,
         ambiguous_ends=extras.ambiguous_ends,
+        has_rewards=extras.has_rewards,
+        without_actions=lacking if lacking.any() else None,
     )

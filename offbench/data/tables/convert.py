@@ -9,7 +9,7 @@ import numpy as np
 
 from offbench.data.dataset import Dataset
 from offbench.data.fields import SPELLINGS
-from offbench.data.flat import Hints, from_flat
+from offbench.data.flat import Hints, from_flat, without_actions_in
 from offbench.data.origin import Origin
 from offbench.data.tables.actions import read_actions
 from offbench.data.tables.cells import Cells
@@ -33,12 +33,17 @@ def read_table(source: Any, layout: Layout) -> Converted:
     roles = assign_roles(sheet.name, list(sheet.cells.columns), layout)
     if sheet.cells.empty:
         raise OffbenchError(f"{sheet.name} has a header but no rows.")
-    reward_column = roles.single["reward"]
-    numeric = [*roles.observations, *roles.next_observations, *roles.actions, reward_column]
+    reward_columns = [column for role, column in roles.single.items() if role == "reward"]
+    numeric = [*roles.observations, *roles.next_observations, *roles.actions, *reward_columns]
     cells = Cells(sheet, numeric, layout.decimal)
 
-    observations, rewards = cells.block(roles.observations), cells.block([reward_column])
-    actions = read_actions(cells, roles.actions, layout)
+    observations, actions = (
+        cells.block(roles.observations),
+        read_actions(cells, roles.actions, layout),
+    )
+    rewards = np.full(len(sheet.cells), np.nan, np.float32)
+    if reward_columns:
+        rewards = cells.block(reward_columns).values[:, 0]
     flags = {
         role: cells.flags(roles.single[role])
         for role in (*_END_FLAGS, "starts")
@@ -46,8 +51,12 @@ def read_table(source: Any, layout: Layout) -> Converted:
     }
     order = order_rows(cells, roles.single.get("episode"), roles.single.get("time"), actions.absent)
     cells.require(observations, np.ones_like(actions.absent))
-    _check_final_rows(cells, roles, order, actions.absent, rewards.values[:, 0], flags)
-    cells.require(rewards, ~actions.absent)
+    unlabelled = _unlabelled_steps(order, actions.absent, rewards, "episode" in roles.single)
+    if unlabelled.any():
+        values = actions.values.copy()
+        values[unlabelled] = values[np.argmin(actions.absent)]
+        actions = replace(actions, values=values, absent=actions.absent & ~unlabelled)
+    _check_final_rows(cells, roles, order, actions.absent, rewards, flags)
 
     # A row with no action holds the state that the row before it led to.
     is_step = ~actions.absent[order.rows]
@@ -57,9 +66,15 @@ def read_table(source: Any, layout: Layout) -> Converted:
     arrays = {
         "observations": observations.values[steps],
         "actions": actions.values[steps],
-        "rewards": rewards.values[steps],
         "episode": (order.episodes + np.cumsum(~is_step))[is_step],
     }
+    if reward_columns:
+        cells.require(cells.block(reward_columns), ~actions.absent)
+        arrays["rewards"] = cells.block(reward_columns).values[steps]
+    if "probability" in roles.single and actions.space.discrete and not unlabelled.any():
+        chances = cells.block([roles.single["probability"]])
+        cells.require(chances, ~actions.absent)
+        arrays["probabilities"] = chances.values[steps]
     for role, values in flags.items():
         arrays[role] = values[steps]
         arrays[role][before_final] |= values[finals] & (role != "starts")
@@ -74,9 +89,23 @@ def read_table(source: Any, layout: Layout) -> Converted:
     spelled = {SPELLINGS[field][0]: values for field, values in arrays.items()}
     dataset = from_flat(spelled, Origin(id=sheet.name, notes=tuple(notes)), hints)
     dataset = _with_finals(dataset, before_final, observations.values[finals])
+    dataset = without_actions_in(dataset, unlabelled[steps][dataset.starts])
     if layout.time_limit:
         dataset = dataset.with_time_limit(layout.time_limit)
     return Converted(dataset, _account(sheet, roles, len(steps), len(finals)))
+
+
+def _unlabelled_steps(
+    order: Order, absent: np.ndarray, rewards: np.ndarray, has_ids: bool
+) -> np.ndarray:
+    """The rows of episodes that have no action at all, less a last one that has no reward."""
+    unlabelled = np.zeros_like(absent)
+    if has_ids and not absent.all():
+        _, episodes, sizes = np.unique(order.episodes, return_inverse=True, return_counts=True)
+        lacking = (np.bincount(episodes, ~absent[order.rows]) == 0) & (sizes > 1)
+        final = np.append(np.diff(episodes) != 0, True) & np.isnan(rewards[order.rows])
+        unlabelled[order.rows] = lacking[episodes] & ~final
+    return unlabelled
 
 
 def _check_final_rows(
@@ -100,7 +129,7 @@ def _check_final_rows(
     cells.refuse(absent & ~allowed, roles.actions[0], "is no action, and the episode goes on")
     cells.refuse(
         absent & (np.nan_to_num(rewards) != 0),
-        roles.single["reward"],
+        roles.single.get("reward", ""),
         "is a reward on a row with no action. Put each reward beside the action that earned it",
     )
 

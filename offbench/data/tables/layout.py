@@ -25,6 +25,7 @@ _ACTION = re.compile(r"action.*|acts?(_.*|\d+)?")
 _ABOUT_AN_ACTION = re.compile(r".*(prob|logp|logit|propensit|_dist|mask|name|label).*")
 _SINGLE_ROLES = {
     "reward": (*SPELLINGS["rewards"], "next_reward"),
+    "probability": SPELLINGS["probabilities"],
     "episode": SPELLINGS["episode"],
     "time": (*COUNTERS, "timestamp", "time", "datetime", "date"),
     "terminated": SPELLINGS["terminated"],
@@ -44,6 +45,7 @@ class Layout(Model):
     next_observations: tuple[str, ...] | None = None
     actions: tuple[str, ...] | None = None
     reward: str | None = None
+    probability: str | None = None
     episode: str | None = None
     time: str | None = None
     terminated: str | None = None
@@ -129,12 +131,9 @@ def assign_roles(name: str, columns: Sequence[str], layout: Layout) -> Roles:
 
 
 def _check(name: str, roles: Roles, columns: Sequence[str]) -> None:
-    required = {
-        "observations": roles.observations,
-        "actions": roles.actions,
-        "reward": roles.single.get("reward"),
-    }
+    required = {"observations": roles.observations, "actions": roles.actions}
     if missing := [role for role, found in required.items() if not found]:
+        missing += [] if "reward" in roles.single else ["reward"]
         raise OffbenchError(
             f"{name} has no column that looks like {' or '.join(missing)}. Its columns are: "
             f"{', '.join(columns[:40])}. Name them: offbench data import FILE "
@@ -142,7 +141,7 @@ def _check(name: str, roles: Roles, columns: Sequence[str]) -> None:
         )
     # A clock may be an observation too.
     exclusive = [*roles.observations, *roles.next_observations, *roles.actions]
-    exclusive.append(roles.single["reward"])
+    exclusive += [column for role, column in roles.single.items() if role == "reward"]
     for column in roles.used:
         if sum(fold(other) == fold(column) for other in columns) > 1 and (
             list(columns).count(column) > 1 or column not in roles.observations + roles.actions

@@ -1,0 +1,136 @@
+"""`offbench estimate`, `offbench export` and `offbench finetune`."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from offbench.cli import parsing, runs
+from offbench.cli.output import print_table, printable
+from offbench.errors import OffbenchError
+
+if TYPE_CHECKING:
+    from offbench.deploy.estimate.compare import Comparison, Interval
+
+_FINETUNE = "offbench finetune RUN --online-steps N --out DIR [flags]"
+_FINETUNE_HELP = f"""usage: {_FINETUNE}
+
+Continue a run online. It resumes as `offbench train` does, and takes the same flags.
+
+  --mode mixed         half of each batch is logged data (the default)
+  --mode warm-start    none is, and 5,000 steps are gathered before the first update (WSRL)
+  --mode guided        none is, and the offline policy begins each episode, ever less (JSRL)
+  --offline-share X    another share of logged data
+  --warmup-steps N     another number of steps before the first update
+  --dataset SOURCE     the run's data, if it was a file
+  --env GYM_ID         default: the run's own"""
+
+
+def add_commands(commands: parsing.Commands) -> None:
+    parser = commands.add("estimate", "Compare runs from logged data alone.", estimate)
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="run folders or policy files")
+    parser.add_argument("--dataset", metavar="SOURCE", required=True)
+    parser.add_argument("--discount", type=float, default=0.99, metavar="X", help="default: 0.99")
+    parser.add_argument(
+        "--steps", type=parsing.positive, metavar="N", help="updates for each policy"
+    )
+    parser.add_argument("--seed", type=parsing.seed, default=0, metavar="N")
+    parser.add_argument(
+        "--algorithm", metavar="FILE.py", help="the code of someone else's policies"
+    )
+    parser.add_argument("--json", action="store_true")
+
+    parser = commands.add("export", "Write a policy as ONNX.", export)
+    parser.add_argument("run", metavar="RUN", help="a run folder or a policy file")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
+    parser.add_argument("--batch", type=parsing.positive, default=1, metavar="N", help="default: 1")
+    parser.add_argument("--algorithm", metavar="FILE.py", help="the code of someone else's policy")
+
+    commands.add("finetune", "Continue a run online.")
+
+
+def estimate(arguments: argparse.Namespace) -> None:
+    from offbench.data.sources import load_dataset
+    from offbench.data.statistics import notes
+    from offbench.deploy.estimate.compare import UPDATES, compare
+    from offbench.evaluation.policy import load_policy
+    from offbench.training.display import show_progress
+
+    policies = {run: load_policy(run, algorithm=arguments.algorithm) for run in arguments.runs}
+    dataset = load_dataset(arguments.dataset)
+    limits = {
+        p.header.environment.max_episode_steps for p in policies.values() if p.header.environment
+    }
+    if len(limits) == 1 and (limit := limits.pop()):
+        dataset = dataset.with_time_limit(limit)  # as training read it
+    for note in notes(dataset):
+        logging.getLogger("offbench").warning("%s: %s", dataset.origin.id, note)
+    with show_progress("Estimating", "policies") as on_progress:
+        updates = arguments.steps or UPDATES
+        found = compare(policies, dataset, arguments.discount, updates, arguments.seed, on_progress)
+    if arguments.json:
+        print(found.model_dump_json(indent=2))
+    else:
+        _print_comparison(found)
+
+
+def _print_comparison(found: Comparison) -> None:
+    def text(interval: Interval | None) -> str:
+        return "{value:.4g} [{low:.4g}, {high:.4g}]".format(**vars(interval)) if interval else "-"
+
+    weighted = found.policies[0].effective_episodes is not None
+    extra = ["importance sampling", "doubly robust", "effective episodes"] * weighted
+    rows = [["(the logged policy)", "", text(found.logged), *[""] * (len(extra) + 2)]]
+    for policy in found.policies:
+        sampled = [text(policy.importance_sampling), text(policy.doubly_robust)]
+        sampled.append(f"{policy.effective_episodes or 0:.1f}")
+        strays = f"{policy.action_distance:.0%}", f"{policy.unsupported:.0%}"
+        rows.append(
+            [policy.run, policy.verdict, text(policy.fitted_q), *sampled * weighted, *strays]
+        )
+    print_table(["run", "verdict", "value", *extra, "action distance", "unsupported"], rows, left=2)
+    print(f"\nValues are returns from the log's starts, discounted by {found.discount}.")
+    print("Intervals are nominally 95%, and cannot allow for what the log never shows.")
+    if weighted:
+        print("Reweighting means little with few effective episodes, and gives - with none.")
+    for policy in found.policies:
+        if policy.reason:
+            print(printable(f"Cannot tell for {policy.run}: {policy.reason}."))
+
+
+def export(arguments: argparse.Namespace) -> None:
+    from offbench.deploy.export import export
+    from offbench.evaluation.policy import load_policy
+
+    if arguments.out.suffix.lower() != ".onnx":
+        raise OffbenchError(f"--out must end in .onnx; {arguments.out.name} does not.")
+    policy = load_policy(arguments.run, algorithm=arguments.algorithm)
+    inputs = export(policy, arguments.out, arguments.batch)
+    print(f"Wrote {arguments.out}, which acts as the policy does under onnxruntime. Its inputs:")
+    for name, shape in inputs.items():
+        print(f"  {name} {list(shape)}")
+
+
+def finetune(words: list[str]) -> int:
+    leading, flags = parsing.free_flags(words)
+    if flags.keys() & {"help", "h"}:
+        print(_FINETUNE_HELP)
+        return 0
+    if len(leading) != 1:
+        raise OffbenchError(f"Name one run. Usage: {_FINETUNE}")
+
+    from offbench.training.display import show_progress
+    from offbench.training.finetune import plan_finetuning
+    from offbench.training.run import execute
+
+    plan = plan_finetuning(Path(leading[0]).expanduser(), flags)
+    with show_progress(f"{plan.entry} online") as on_progress:
+        run = execute(plan, on_progress)
+    curve, outcome = run.record.curve, run.record.online_outcome
+    if curve and curve[0].score is not None:
+        print(f"It began at a score of {curve[0].score:.1f}, over 3 episodes.")
+    if outcome and outcome.regret is not None:
+        print(f"Regret {outcome.regret:.1f}, over {len(outcome.returns)} training episodes.")
+    return runs.report(run)

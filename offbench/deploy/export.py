@@ -1,0 +1,226 @@
+"""A policy as an ONNX graph: raw observations in, actions in real units out.
+
+One call of `act` is recorded. Its memory and its random numbers become inputs, and the file is
+written only once onnxruntime has played along with the policy itself.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from offbench import devices, randomness
+from offbench.agent import Memory, Step
+from offbench.errors import OffbenchError
+from offbench.evaluation.policy import Policy
+from offbench.files import atomic
+from offbench.training.fast.trace import first_line
+
+METADATA_KEY = "offbench"
+CHECKED_STEPS = 40
+_OTHER_DRAWS = {
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "multinomial",
+    "normal",
+    "bernoulli",
+}
+
+
+class _GivenNoise(torch.overrides.TorchFunctionMode):
+    """Serves random numbers from one standard normal vector. Without one, it only counts them."""
+
+    def __init__(self, noise: Tensor | None) -> None:
+        super().__init__()
+        self.noise, self.used = noise, 0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in _OTHER_DRAWS:
+            raise OffbenchError(
+                f"it draws with torch.{name}; only normal and exponential noise can be an input"
+            )
+        if name == "randn":
+            return self._take(tuple(args[0]) if isinstance(args[0], tuple | list) else args)
+        if name == "randn_like":
+            return self._take(args[0].shape)
+        if name == "exponential_":  # −log Φ(z) is exponential
+            uniform = (1 + torch.erf(self._take(args[0].shape) / math.sqrt(2))) / 2
+            return -uniform.clamp(1e-7, 1 - 1e-7).log()
+        if name == "searchsorted" and args[0].ndim == 2 and kwargs.get("right"):  # ONNX has none
+            return (args[0].unsqueeze(1) <= args[1].unsqueeze(-1)).sum(-1)
+        return func(*args, **kwargs)
+
+    def _take(self, shape: Any) -> Tensor:
+        start, self.used = self.used, self.used + math.prod(shape)
+        return (
+            torch.zeros(shape)
+            if self.noise is None
+            else self.noise[start : self.used].reshape(shape)
+        )
+
+
+class _Graph(nn.Module):
+    """`Policy.act` as a pure function of named tensors."""
+
+    def __init__(self, policy: Policy, batch: int) -> None:
+        super().__init__()
+        self.policy = policy
+        self.example = {
+            "observation": torch.zeros(batch, policy.agent.info.observation_size),
+            "reward": torch.zeros(batch),
+            "timestep": torch.zeros(batch, dtype=torch.int64),
+        }
+        memory: Memory = {}
+        with _GivenNoise(None) as counter:
+            self._act(self.example, memory)
+        first = {name: torch.zeros_like(value) for name, value in memory.items()}
+        with _GivenNoise(None):
+            self._act(self.example | {"timestep": self.example["timestep"] + 1}, memory)
+        if {n: v.shape for n, v in memory.items()} != {n: v.shape for n, v in first.items()}:
+            raise OffbenchError("its memory grows from step to step, and a graph's inputs cannot")
+        self.remembered = list(first)
+        self.example |= {f"memory_{name}": value for name, value in first.items()}
+        self.example |= {"noise": torch.zeros(counter.used)} if counter.used else {}
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        inputs = dict(zip(self.example, tensors, strict=True))
+        memory = {name: inputs[f"memory_{name}"].clone() for name in self.remembered}
+        with _GivenNoise(inputs.get("noise")):
+            actions = self._act(inputs, memory)
+        return actions, *(memory[name] for name in self.remembered)
+
+    def _act(self, inputs: dict[str, Tensor], memory: Memory) -> Tensor:
+        units, space = self.policy.units, self.policy.agent.info.action_space
+        step = Step(
+            observations=units.observations(inputs["observation"]),
+            rewards=units.rewards(inputs["reward"]) * (inputs["timestep"] > 0),
+            timesteps=inputs["timestep"],
+            exporting=True,
+        )
+        actions = self.policy.agent.act(step, memory)
+        if space.values is None:
+            return units.raw_actions(actions).reshape(-1, *space.shape)
+        return actions if _has_words(self.policy) else torch.tensor(space.values)[actions]
+
+
+def export(policy: Policy, out: Path, batch: int = 1) -> dict[str, tuple[int, ...]]:
+    """Gives the shape of each input that the graph has."""
+    try:
+        import onnx
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise OffbenchError("Exporting needs: pip install onnx onnxscript onnxruntime") from None
+    info = policy.agent.info
+    with devices.threads(1), randomness.seeded(0, devices.CPU), torch.no_grad():
+        try:
+            graph = _Graph(policy, batch).eval()
+            model = _record(graph)
+            session = onnxruntime.InferenceSession(model.SerializeToString())
+            _play_along(graph, session)
+        except Exception as error:  # a user's `act` may fail to trace in any way
+            cause = (
+                str(error)
+                if isinstance(error, OffbenchError)
+                else first_line(error.__cause__ or error)
+            )
+            raise OffbenchError(
+                f"{policy.header.algorithm.name} cannot be exported: {cause}."
+            ) from error
+    described = {
+        "algorithm": policy.header.algorithm.name,
+        "observation": info.observation_space.names,
+        "action": info.action_space.values or info.action_space.names,
+    }
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(described)})
+    with atomic(out) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+    return {entry.name: tuple(entry.shape) for entry in session.get_inputs()}
+
+
+def _record(graph: _Graph) -> Any:
+    with _quiet():
+        program = torch.onnx.export(
+            graph,
+            tuple(graph.example.values()),
+            input_names=list(graph.example),
+            output_names=["action", *(f"next_memory_{name}" for name in graph.remembered)],
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    used = {name for node in model.graph.node for name in node.input}
+    for unused in [entry for entry in model.graph.input if entry.name not in used]:
+        model.graph.input.remove(unused)
+    for entry in [
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+        model.graph,
+    ]:
+        del entry.metadata_props[:]  # stack traces, with this machine's paths
+    return model
+
+
+def _play_along(graph: _Graph, session: Any) -> None:
+    """The graph from a memory of zeros, against the policy from its own `reset()`."""
+    policy, info = graph.policy, graph.policy.agent.info
+    mean, std = (torch.tensor(values) for values in (info.observation_mean, info.observation_std))
+    inputs, agreed = dict(graph.example), []
+    policy.reset()
+    for time in range(CHECKED_STEPS):
+        inputs["observation"] = mean + std * torch.randn_like(inputs["observation"])
+        inputs["reward"] = info.reward_mean + info.reward_std * torch.randn_like(inputs["reward"])
+        inputs["timestep"] = torch.full_like(inputs["timestep"], time)
+        inputs |= {"noise": torch.randn_like(inputs["noise"])} if "noise" in inputs else {}
+        feed = {entry.name: inputs[entry.name].numpy() for entry in session.get_inputs()}
+        actions, *memory = session.run(None, feed)
+        for name, value in zip(graph.remembered, memory, strict=True):
+            inputs[f"memory_{name}"] = torch.from_numpy(value)
+        with _GivenNoise(inputs.get("noise")):
+            expected = np.array(
+                policy.act_flat(inputs["observation"].numpy(), inputs["reward"].tolist())
+            )
+        if info.discrete:
+            played = np.array(info.action_space.values)[actions] if _has_words(policy) else actions
+            agreed.append(np.mean(played == expected))
+        else:
+            radius = policy.units.action_radius.numpy().reshape(info.action_space.shape)
+            agreed.append(np.mean(abs(actions - expected) <= 1e-2 * radius))
+    policy.reset()
+    # Not all: a near tie between two candidates may fall either way.
+    if np.mean(agreed) < 0.9:
+        raise OffbenchError(
+            "the recorded graph acts differently, so act() must keep state of its own"
+        )
+
+
+def _has_words(policy: Policy) -> bool:
+    return any(isinstance(value, str) for value in policy.agent.info.action_space.values or ())
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,1 @@
+"""What can be done to a dataset before, or beside, any algorithm's training."""
