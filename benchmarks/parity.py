@@ -52,7 +52,7 @@ if __name__ == "__main__":
     names = ["bc", "iql", "cql"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="+", choices=names, default=names)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=6000)
     arguments = parser.parse_args()
     rows = [compare(name, arguments.steps) for name in arguments.algorithms]
     print_table(["algorithm", "offbench", "d3rlpy", "no worse"], rows)

@@ -75,7 +75,11 @@ def _load(trace: Trace) -> _Program:
         with FileLock(path.with_suffix(".lock")):  # other seeds wait, and then reuse it
             if not path.exists():
                 _compile(trace, inputs, options, path)
-        return _Program(torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1), draws, trace)
+        runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)
+        runner.run(
+            inputs
+        )  # on the throwaway agent, so that a library which cannot run is found now
+        return _Program(runner, draws, trace)
     except NoFastPath:
         raise
     except Exception as error:  # from the compiler, the linker or the cache's disk
@@ -109,10 +113,15 @@ def _compile(trace: Trace, inputs: list[Tensor], options: dict[str, Any], path: 
     log.info("Compiling the update. It takes up to a minute, once; --no-compile skips it.")
     for node in trace.graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake the tracer's examples for its own
-    remove_partials(path.parent, path.name)
+    remove_partials(path.parent, f"{path.stem}.*")
+    logging.getLogger("torch._inductor.ir").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as build, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         options = {**options, "aot_inductor.output_path": f"{build}/update.so"}
         library = _inductor.aot_compile(trace.graph, tuple(inputs), options=options)
+        # Operators that the compiler has no code for are listed in a file beside the library.
+        for listing in Path(build).glob("update.json"):
+            with atomic(path.with_suffix(".json")) as scratch:
+                shutil.copyfile(listing, scratch)
         with atomic(path) as scratch:
             shutil.copyfile(str(library), scratch)

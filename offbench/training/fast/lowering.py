@@ -85,6 +85,8 @@ def _mish_backward(gradient: Tensor, inputs: Tensor) -> Tensor:
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._fused_adamw_.tensor_lr: _adamw,
     aten._foreach_lerp_.Scalar: _foreach_lerp,
+    aten._foreach_norm.Scalar: lambda tensors, ord=2, dtype=None: [t.norm(ord) for t in tensors],
+    aten._foreach_mul.Tensor: lambda tensors, factor: [tensor * factor for tensor in tensors],
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _product_with_bias,
