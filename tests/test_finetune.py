@@ -134,3 +134,13 @@ def test_mistakes_are_refused_before_any_step(name, keywords, message):
     with pytest.raises(OffbenchError, match=message):
         finetune(**{"out": "online", "online_steps": 100} | keywords)
     assert not Path("online").exists()
+
+
+@pytest.mark.slow
+def test_an_untrained_policy_learns_online():
+    offline = offbench.train("cal_ql", PENDULUM, out="offline", steps=1, width=64).record
+    keywords = {"mode": "warm-start", "warmup_steps": 1000, "online_steps": 8000, "episodes": 10}
+    assert (
+        offline.evaluation.score < 20
+        and finetune("online", **keywords).record.evaluation.score > 80
+    )

@@ -113,15 +113,11 @@ def _compile(trace: Trace, inputs: list[Tensor], options: dict[str, Any], path: 
     log.info("Compiling the update. It takes up to a minute, once; --no-compile skips it.")
     for node in trace.graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake the tracer's examples for its own
-    remove_partials(path.parent, f"{path.stem}.*")
+    remove_partials(path.parent, path.name)
     logging.getLogger("torch._inductor.ir").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as build, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         options = {**options, "aot_inductor.output_path": f"{build}/update.so"}
         library = _inductor.aot_compile(trace.graph, tuple(inputs), options=options)
-        # Operators that the compiler has no code for are listed in a file beside the library.
-        for listing in Path(build).glob("update.json"):
-            with atomic(path.with_suffix(".json")) as scratch:
-                shutil.copyfile(listing, scratch)
         with atomic(path) as scratch:
             shutil.copyfile(str(library), scratch)
