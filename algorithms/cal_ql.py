@@ -8,8 +8,8 @@ Nakamoto et al. 2023, "Cal-QL: Calibrated Offline RL Pre-Training for Efficient 
 Fine-Tuning", arXiv 2303.05479.
 
 Deviations:
-- Every cut-off episode is taken to earn its last reward forever. The authors do that for the
-  failed episodes of sparse tasks, whose last reward is the one for failure.
+- A cut-off episode whose last reward is negative is taken to pay it forever, or its end would look
+  too good. The authors do that for the failed episodes of sparse tasks alone.
 - The authors give no settings for locomotion or maze2d, which get CQL's α. Adroit's are CORL's.
 - Weights have PyTorch's default initialisation.
 """

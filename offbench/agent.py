@@ -104,9 +104,8 @@ class Sarsa(Transitions):
 
 @dataclass(frozen=True, kw_only=True)
 class WithReturns(Transitions):
-    returns: (
-        Tensor  # discounted, from this step on; a cut-off episode earns its last reward forever
-    )
+    # Discounted, from this step on. A cut-off episode whose last reward is a cost pays it forever.
+    returns: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

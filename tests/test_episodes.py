@@ -218,3 +218,13 @@ def test_discounted_returns_follow_the_recipe_and_penalise_terminations_alone(di
     drawn = batch.observations.flatten().long()
     np.testing.assert_allclose(batch.rewards[:, 0], rewards[drawn], atol=1e-4)
     np.testing.assert_allclose(batch.returns_to_go[:, 0], expected[drawn], atol=1e-4)
+
+
+@pytest.mark.parametrize(("shift", "returns"), [(0, [2, 2, 5, 4]), (-5, [-7, -6, -2.5, -1])])
+def test_a_cut_off_episode_goes_on_paying_a_cost_but_not_earning_a_gain(shift, returns):
+    config = RewardConfig(standardize_observations=False, reward_shift=shift)
+    batch = sampler_of(fixture_f(next_observations=[[1], [2], [11], [12]]), config)[0].with_returns(
+        99, 0.5
+    )
+    found = dict(zip(batch.observations[:, 0].tolist(), batch.returns.tolist(), strict=True))
+    assert found == dict(zip([0, 1, 10, 11], returns, strict=True))

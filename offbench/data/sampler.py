@@ -71,7 +71,10 @@ class Sampler:
         last_rows = self._last_rows.index_select(0, episodes)
         returns = self._recipe_returns(rows, last_rows, discount)
         if discount < 1:
-            final = self._units.rewards(self._rewards[last_rows]) * ~self._terminals[last_rows]
+            final = (
+                self._units.rewards(self._rewards[last_rows]).clamp(max=0)
+                * ~self._terminals[last_rows]
+            )
             returns = returns + final * discount ** (last_rows - rows + 1) / (1 - discount)
         return WithReturns(**vars(self._transitions_at(rows, episodes)), returns=returns)
 

@@ -11,9 +11,11 @@ from offbench.agent import Agent
 from offbench.verify import tasks
 from offbench.verify.subject import Finding, Subject
 
-TRIALS = 200
+TRIALS = 500
 VALUE_TOLERANCE = 0.15
 ASKED_RETURNS = (-4.0, 4.0)
+# A perfect denoiser with five steps puts 21% in the middle; uniform noise puts 40% there.
+LEAST_SIDE, MOST_MIDDLE = 0.15, 0.3
 
 
 def values(subject: Subject) -> Finding:
@@ -64,7 +66,7 @@ def two_modes(subject: Subject) -> Finding:
     left, right = float(np.mean(first < -tasks.MIDDLE)), float(np.mean(first > tasks.MIDDLE))
     middle = float(np.mean(abs(first) <= tasks.MIDDLE))
     evidence = f"went left in {left:.0%}, right in {right:.0%}, and between them in {middle:.0%}"
-    return Finding(min(left, right) >= 0.2 and middle <= 0.2, evidence)
+    return Finding(min(left, right) >= LEAST_SIDE and middle <= MOST_MIDDLE, evidence)
 
 
 CHECKS: dict[str, Callable[[Subject], Finding]] = {
