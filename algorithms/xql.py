@@ -32,7 +32,7 @@ class Config(RewardConfig):
     value_loss: Literal["gumbel", "chi_square", "total_variation"] = "gumbel"  # XQL's, or f-DVL's
     temperature: PositiveFloat = 2.0  # T, for gumbel: lower is nearer the maximum
     max_exponent: PositiveFloat = 7.0  # for gumbel: rows with u / T above this give no gradient
-    optimism: Fraction = 0.7  # λ, for f-DVL's losses: higher is nearer the maximum
+    optimism: Fraction = 0.8  # λ, for f-DVL's losses: higher is nearer the maximum
     beta: NonNegativeFloat = 3.0  # β, the actor's inverse temperature: 0 is plain cloning
     max_weight: PositiveFloat = 100.0  # cap on exp(β·advantage)
     huber_threshold: PositiveFloat = 20.0  # the critics' errors count linearly beyond this
