@@ -38,7 +38,7 @@ HEAD = "import offbench\nclass Mine(offbench.Agent):\n"
         ("benchmark quick --seeds -1", "not a whole number"),
         ("benchmark quick --device gpu", "Unknown device"),
         ("evaluate nowhere", "no policy at nowhere"),
-        ("leaderboard show", "make benchmark"),
+        ("leaderboard show --no-baselines", "make benchmark"),
     ],
 )
 def test_a_mistake_exits_with_2_and_names_the_mend(command, message, offbench_cli):

@@ -127,8 +127,8 @@ def test_bad_arrays_are_refused_at_load_time(changes, message):
 
 
 def test_a_missing_field_lists_the_keys_that_are_there():
-    with pytest.raises(OffbenchError, match="no rewards. Its keys are: obs, act"):
-        offbench.load_dataset({"obs": [[1.0]], "act": [[1.0]]})
+    with pytest.raises(OffbenchError, match="no actions. Its keys are: obs, rew"):
+        offbench.load_dataset({"obs": [[1.0]], "rew": [[1.0]]})
 
 
 episodes = st.lists(st.tuples(st.integers(1, 6), st.booleans()), min_size=1, max_size=8)

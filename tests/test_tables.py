@@ -116,7 +116,7 @@ def test_numbers_survive_the_round_trip(values, european):
         ("obs;action;reward\n1,234;1;1", "'1,234' could be about one or about a thousand"),
         (CLEAN + BODY[2], "occurs twice in its episode"),
         (CLEAN.replace("obs_1", "obs_0"), "two columns called 'obs_0'"),
-        (CLEAN.replace("reward", "profit"), "no column that looks like reward.*--reward"),
+        (CLEAN.replace("action", "valve"), "no column that looks like actions.*--actions"),
         (HEADER, "a header but no rows"),
         ("1,2,3\n4,5,6", "no header"),
     ],
