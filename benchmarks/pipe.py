@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,12 @@ def serve(target: object) -> None:
 
 class Remote:
     def __init__(self, python: str | Path, script: str) -> None:
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [python, HERE / script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=self.log,
             text=True,
             env=os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
         )
@@ -41,13 +44,15 @@ class Remote:
     def __exit__(self, *exception: object) -> None:
         self.process.kill()
         self.process.wait()
+        self.log.close()
 
     def call(self, method: str, *arguments: Any) -> tuple[Any, float]:
         """The result, and the seconds that it took."""
         assert self.process.stdin and self.process.stdout
         print(json.dumps([method, arguments]), file=self.process.stdin, flush=True)
         if not (reply := self.process.stdout.readline()):
-            sys.exit(f"{method} failed; its error is above.")
+            self.log.seek(0)
+            sys.exit(f"{method} failed:\n{self.log.read()}")
         result, seconds = json.loads(reply)
         return result, seconds
 

@@ -6,6 +6,7 @@ import pytest
 from support import FAST
 
 import offbench
+from offbench.data.diagnostics import suspected_resets
 
 DOOR = "D4RL/door/human-v2"
 FILES = [
@@ -45,3 +46,7 @@ def test_cloning_an_expert_gives_an_expert(samples):
         "bc", samples / "expert_pendulum.npz", env="Pendulum-v1", steps=1500, seed=100
     )
     assert run.record.evaluation.mean_return > -400
+
+
+def test_a_spinning_acrobot_is_not_taken_for_a_reset(samples):
+    assert len(suspected_resets(offbench.load_dataset(samples / "acrobot_dataset.csv"))) == 0

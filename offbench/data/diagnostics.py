@@ -87,7 +87,13 @@ def suspected_resets(dataset: Dataset) -> np.ndarray:
         [surprise(candidates[part]) > limit for part in chunks(len(candidates))]
     )
     several = jumping.sum(axis=1) >= (2 if smooth.sum() > 4 else 1)
-    return candidates[several & jumping[:, calm].any(axis=1)]
+    found = candidates[several & jumping[:, calm].any(axis=1)]
+    # In a violent stretch every move surprises. A reset is far larger than its neighbours.
+    before, move, after = (
+        np.linalg.norm((observations[found + k + 1] - observations[found + k]) / limit, axis=1)
+        for k in (-1, 0, 1)
+    )
+    return found[move > 3 * np.maximum(before, after)]
 
 
 def trajectory_quality(dataset: Dataset, reference: Dataset | None) -> Measure:
