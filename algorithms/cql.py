@@ -31,6 +31,7 @@ class Config(RewardConfig):
     min_gap: float | None = None  # floor on each row's gap
     sampled_actions: PositiveInt = 10  # from each of: uniform, π(·|s) and π(·|s′)
     backup_actions: PositiveInt = 1  # the target takes the best of this many ("max backup")
+    backup_mode: bool = False  # the target takes π's mode instead of samples, as d3rlpy's does
     discount: Fraction = 0.99  # γ
     target_rate: Fraction = 0.005  # Polyak rate of the target critics
     width: PositiveInt = 256  # units in a hidden layer
@@ -112,7 +113,10 @@ class CQL(offbench.Agent):
     @torch.no_grad()
     def target(self, batch: Transitions, next_policy: TanhGaussian) -> Tensor:
         """y = r + γ(1 − d)·maxⱼ min Q̄(s′, a′ⱼ), with no entropy term"""
-        next_actions, _ = next_policy.sample(self.config.backup_actions)
+        if self.config.backup_mode:
+            next_actions = next_policy.mode.unsqueeze(0)
+        else:
+            next_actions, _ = next_policy.sample(self.config.backup_actions)
         next_q = self.target_critics(batch.next_observations, next_actions).amin(0).amax(0)
         return batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
 

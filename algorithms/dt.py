@@ -61,9 +61,14 @@ class Model(nn.Module):
         self.head = nn.Linear(width, info.action_size)
 
     def forward(
-        self, returns: Tensor, observations: Tensor, actions: Tensor, timesteps: Tensor
+        self,
+        returns: Tensor,
+        observations: Tensor,
+        actions: Tensor,
+        timesteps: Tensor,
+        first: int = 0,
     ) -> Tensor:
-        """One output for each step, read at its observation token, before its action."""
+        """One output for each step from `first` on, read at its observation, before its action."""
         kinds = [
             self.embed_return(returns.unsqueeze(-1)),
             self.embed_observation(observations),
@@ -72,7 +77,8 @@ class Model(nn.Module):
         time = self.embed_time(timesteps.clamp(max=self.longest))
         tokens = rearrange(torch.stack(kinds) + time, "kind b t d -> b (t kind) d")
         # Nothing attends to the last action.
-        return self.head(self.transformer(self.norm(tokens[:, :-1]), read=slice(1, None, 3)))
+        read = slice(3 * first + 1, None, 3)
+        return self.head(self.transformer(self.norm(tokens[:, :-1]), read))
 
 
 class DecisionTransformer(offbench.Agent):
@@ -172,8 +178,13 @@ class DecisionTransformer(offbench.Agent):
             kept = _where(full, kept.roll(-1, dims=1), kept)
             memory[name] = _where(now, value.unsqueeze(1), kept)
 
-        outputs = self.model(**{name: memory[name] for name in latest})
-        output = (outputs * now.unsqueeze(-1)).sum(1)
+        if step.exporting:
+            outputs = self.model(**{name: memory[name] for name in latest})
+            output = (outputs * now.unsqueeze(-1)).sum(1)
+        else:  # no padding, and no outputs for the past
+            last = min(int(step.timesteps[0]), context - 1)
+            history = {name: memory[name][:, : last + 1] for name in latest}
+            output = self.model(**history, first=last)[:, 0]
         actions = output.argmax(-1) if self.info.discrete else torch.tanh(output)
         memory["actions"] = _where(now, actions.unsqueeze(1), memory["actions"])
         return actions

@@ -22,13 +22,16 @@ from offbench.training.plan import make_plan
 from offbench.training.run import execute
 
 DATASET, SEEDS = "offbench/hopper/mixed-v0", (100, 101, 102)
+LIKE_THE_PEER = {"cql": {"backup_mode": True}}  # d3rlpy cannot back up from one sampled action
 
 
 def scores(name: str, seed: int, steps: int) -> tuple[float, float]:
     """offbench's and d3rlpy's."""
     with tempfile.TemporaryDirectory() as folder, Remote(PEER_PYTHON, "peer.py") as peer:
         keywords = {"seed": seed, "steps": steps, "compile": True, "progress_checks": 0}
-        plan = make_plan(name, DATASET, {**keywords, "out": f"{folder}/run"})
+        plan = make_plan(
+            name, DATASET, {**keywords, **LIKE_THE_PEER.get(name, {}), "out": f"{folder}/run"}
+        )
         ours = execute(plan, lambda *_: None).record.evaluation
         peer.call("build", *peer_arguments(plan, folder))
         peer.call("update", steps)

@@ -91,7 +91,7 @@ def test_dt_acts_on_the_same_tokens_that_it_trains_on():
         lambda _, __, inputs: seen.append(copy.deepcopy(inputs)), with_kwargs=True
     )
     actions = [policy.act([s], reward) for s, reward in [(5, 99.0), (6, 1.0), (7, 3.0)]]
-    assert seen[0]["returns"].tolist() == [[5, 0]]
+    assert seen[0]["returns"].tolist() == [[5]]
     assert seen[2]["returns"].tolist() == [[4.5, 3]]
     assert seen[2]["observations"].tolist() == [[[6], [7]]]
     assert seen[2]["timesteps"].tolist() == [[1, 2]]
@@ -104,9 +104,7 @@ def test_dt_gives_steps_beyond_the_data_no_time_embedding_rather_than_the_last()
     for _ in range(5):
         agent.update(agent.sample(data), None)
     embedded = []
-    agent.model.embed_time.register_forward_hook(
-        lambda _, __, out: embedded.append(out[0, min(len(embedded), 3)])
-    )
+    agent.model.embed_time.register_forward_hook(lambda _, __, out: embedded.append(out[0, -1]))
     assert all(np.isfinite(policy.act([0])).all() for _ in range(10))
     assert [bool(row.any()) for row in embedded] == [True] * 3 + [False] * 7
 

@@ -67,7 +67,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(terminals, timeouts, target):
 @pytest.mark.parametrize("lagrange", [False, True])
 def test_cql(monkeypatch, lagrange):
     settings = {"alpha": 3, "sampled_actions": 4, "backup_actions": 3, "discount": 0.9}
-    settings |= {"target_gap": 0.5, "min_gap": 3.6} if lagrange else {}
+    settings |= {"target_gap": 0.5, "min_gap": 3.6} if lagrange else {"backup_mode": True}
     agent, after, batch, metrics, draws = one_update(
         monkeypatch, "cql", target_rate=0.1, **settings
     )
@@ -82,7 +82,8 @@ def test_cql(monkeypatch, lagrange):
     weighted = [q_values(agent.critics, s, actions) - log_q for actions, log_q in proposals]
     q = q_values(agent.critics, s, a)
     gap = logsumexp(np.concatenate(weighted, 1), 1) - q
-    y = r + 0.9 * (1 - d) * q_values(agent.target_critics, s2, sample(s2)[0]).min(0).max(0)
+    a2 = sample(s2)[0] if lagrange else np.tanh(forward(agent.actor, s2)[None, :, :2])
+    y = r + 0.9 * (1 - d) * q_values(agent.target_critics, s2, a2).min(0).max(0)
     penalty = 3 * gap.mean(1)
     if lagrange:
         assert (gap < 3.6).any() and (gap > 3.6).any()
