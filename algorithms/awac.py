@@ -75,13 +75,17 @@ class AWAC(offbench.Agent):
         )
         self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
 
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·min Q̄(s′, a′), with a′ ~ π(·|s′)"""
+        next_actions = self.actor.sample(batch.next_observations)
+        next_q = self.target_critics(batch.next_observations, next_actions).amin(0)
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
+
     def critic_loss(self, batch: Transitions) -> Tensor:
-        """Σᵢ (Qᵢ(s, a) − r − γ(1 − d)·min Q̄(s′, a′))², with a′ ~ π(·|s′)"""
-        with torch.no_grad():
-            next_actions = self.actor.sample(batch.next_observations)
-            next_q = self.target_critics(batch.next_observations, next_actions).amin(0)
-            target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
-        return (self.critics(batch.observations, batch.actions) - target).square().sum(0).mean()
+        """Σᵢ (Qᵢ(s, a) − y)²"""
+        q = self.critics(batch.observations, batch.actions)
+        return (q - self.target(batch)).square().sum(0).mean()
 
     @torch.no_grad()
     def advantage(self, batch: Transitions) -> Tensor:

@@ -51,7 +51,8 @@ from offbench.nn import (
     sinusoidal_embedding,
 )
 
-ROWS_FOR_QUANTILES, QUANTILES = 100_000, 100
+ROWS_TO_FIT = 100_000
+QUANTILES = 100
 TARGET_QUANTILE = 0.95
 
 
@@ -166,7 +167,7 @@ class DecisionDiffuser(offbench.Agent):
         return windows, data.transitions(count)
 
     def prepare(self, data: Data) -> None:
-        windows, moves = self.draw(data, ROWS_FOR_QUANTILES, 1)
+        windows, moves = self.draw(data, ROWS_TO_FIT, 1)
         before, after = moves.observations, moves.next_observations
         self.present.fit(before)
         self.future.fit(after - before if self.config.plan_changes else before)
@@ -226,9 +227,8 @@ class DecisionDiffuser(offbench.Agent):
             (len(present), self.config.horizon - 1, self.info.observation_size),
             self.config.temperature,
         )
-        return self.averaged_model.inverse(torch.cat([present[:, 0], future[:, 0]], -1)).clamp(
-            -1, 1
-        )
+        first_move = torch.cat([present[:, 0], future[:, 0]], dim=-1)
+        return self.averaged_model.inverse(first_move).clamp(-1, 1)
 
 
 if __name__ == "__main__":

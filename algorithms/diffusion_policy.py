@@ -48,7 +48,7 @@ class Config(BaseConfig):
     width: PositiveInt = 256  # of the MLP, or of the U-Net's first level; each level doubles it
     depth: PositiveInt = 3  # the U-Net's levels, or the MLP's residual blocks
     embedding: PositiveInt = 256  # size of the noise level's code
-    max_average_decay: Fraction = 0.9999  # the averaged weights' decay rises to this
+    average_rate: Fraction = 0.0001  # the averaged actor's Polyak rate falls to this
     learning_rate: PositiveFloat = 1e-4  # follows a cosine to zero
     warmup_steps: NonNegativeInt = 500  # the rate rises linearly over these
     weight_decay: NonNegativeFloat = 1e-6  # AdamW's
@@ -128,10 +128,9 @@ class DiffusionPolicy(offbench.Agent):
         return F.mse_loss(self.actor(noisy, levels, observations), noise)
 
     def update(self, batch: Windows, phase: None) -> Metrics:
-        rate = (1 + self.actor_optimizer.steps) ** -0.75
+        rate = ((1 + self.actor_optimizer.steps) ** -0.75).clamp(min=self.config.average_rate)
         diffusion_loss = self.diffusion_loss(batch)
         self.actor_optimizer.minimize(diffusion_loss)
-        rate = rate.clamp(min=1 - self.config.max_average_decay)
         polyak_update(self.averaged_actor, self.actor, rate)
         return {"diffusion_loss": diffusion_loss}
 

@@ -164,14 +164,18 @@ class DiffusionQL(offbench.Agent):
             ]
         )
 
-    def critic_loss(self, batch: Transitions) -> Tensor:
-        """Σᵢ (Qᵢ(s, a) − r − γ(1 − d)·min Q̄(s′, a′))², with a′ from the averaged actor"""
-        next_actions = self.averaged_actor.sample(
-            batch.next_observations, self.config.backup_actions
-        )
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·minᵢ maxⱼ Q̄ᵢ(s′, a′ⱼ), with each a′ from the averaged actor"""
+        count = self.config.backup_actions
+        next_actions = self.averaged_actor.sample(batch.next_observations, count)
         next_q = self.target_critics(batch.next_observations, next_actions).amax(1).amin(0)
-        target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
-        return (self.critics(batch.observations, batch.actions) - target).square().sum(0).mean()
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
+
+    def critic_loss(self, batch: Transitions) -> Tensor:
+        """Σᵢ (Qᵢ(s, a) − y)²"""
+        q = self.critics(batch.observations, batch.actions)
+        return (q - self.target(batch)).square().sum(0).mean()
 
     def diffusion_loss(self, batch: Transitions) -> Tensor:
         """(ε − ε(√ᾱₖ·a + √(1 − ᾱₖ)·ε, s, k))²"""

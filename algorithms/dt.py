@@ -86,7 +86,7 @@ class DecisionTransformer(offbench.Agent):
     return_scale: Tensor
     action_types = ("continuous", "discrete")
     claims = {"conditioning": True}
-    search_space = {"context": (2, 8), "learning_rate": (1e-3, 3e-3)}
+    search_space = {"context": (2, 4), "learning_rate": (2e-3, 5e-3)}
     presets = {
         "paper": Preset(
             Config(batch_size=64),

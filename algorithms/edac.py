@@ -142,6 +142,9 @@ class EDAC(offbench.Agent):
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.policy(step.observations).mode
 
+    def explore(self, step: Step, memory: Memory) -> Tensor:
+        return self.policy(step.observations).sample()[0]
+
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
 

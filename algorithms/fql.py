@@ -58,7 +58,9 @@ class FQL(offbench.Agent):
     claims = {"values": True, "stitching": True, "two_modes": True}
     search_space = {"alpha": (0.03, 0.1, 0.3, 1.0)}
     presets = {
-        "paper": Preset(Config(standardize_observations=False), 500_000, PAPER_DOMAINS),
+        "paper": Preset(
+            Config(standardize_observations=False), steps=500_000, domains=PAPER_DOMAINS
+        ),
         "small": Preset(
             Config(
                 batch_size=128,
@@ -77,10 +79,8 @@ class FQL(offbench.Agent):
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
-        inputs, activation = (
-            info.observation_size + info.action_size,
-            ACTIVATIONS[config.activation],
-        )
+        inputs = info.observation_size + info.action_size
+        activation = ACTIVATIONS[config.activation]
         sizes = info.action_size, config.width, config.depth
         self.flow = mlp(inputs + 1, *sizes, activation)
         self.actor = mlp(inputs, *sizes, activation)
@@ -110,14 +110,18 @@ class FQL(offbench.Agent):
             points = points + self.velocity(observations, points, times) / steps
         return points.clamp(-1, 1)
 
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·Q̄(s′, μ(s′, z))"""
+        next_actions = self.one_step(batch.next_observations, torch.randn_like(batch.actions))
+        next_q = self.target_critics(batch.next_observations, next_actions.clamp(-1, 1))
+        next_q = next_q.amin(0) if self.config.pessimistic else next_q.mean(0)
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
+
     def critic_loss(self, batch: Transitions) -> Tensor:
-        """meanᵢ (Qᵢ(s, a) − r − γ(1 − d)·Q̄(s′, μ(s′, z)))²"""
-        with torch.no_grad():
-            next_actions = self.one_step(batch.next_observations, torch.randn_like(batch.actions))
-            next_q = self.target_critics(batch.next_observations, next_actions.clamp(-1, 1))
-            next_q = next_q.amin(0) if self.config.pessimistic else next_q.mean(0)
-            target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
-        return (self.critics(batch.observations, batch.actions) - target).square().mean()
+        """meanᵢ (Qᵢ(s, a) − y)²"""
+        q = self.critics(batch.observations, batch.actions)
+        return (q - self.target(batch)).square().mean()
 
     def flow_loss(self, batch: Transitions) -> Tensor:
         """(v(t, s, (1 − t)·z + t·a) − (a − z))²"""

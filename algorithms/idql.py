@@ -83,7 +83,7 @@ class Actor(nn.Module):
 class IDQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"expectile": (0.7, 0.9), "candidates": (8, 64)}
+    search_space = {"expectile": (0.7, 0.9), "candidates": (8, 32)}
     presets = {
         "paper": Preset(
             Config(batch_size=512),
@@ -142,12 +142,16 @@ class IDQL(offbench.Agent):
         advantage = self.advantage(batch.observations, batch.actions)
         return (self.expectile_weight(advantage) * advantage.square()).mean()
 
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·V(s′)"""
+        next_value = self.value(batch.next_observations).squeeze(-1)
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
+
     def critic_loss(self, batch: Transitions) -> Tensor:
-        """Σᵢ (Qᵢ(s, a) − r − γ(1 − d)·V(s′))²"""
-        with torch.no_grad():
-            next_value = self.value(batch.next_observations).squeeze(-1)
-            target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
-        return (self.critics(batch.observations, batch.actions) - target).square().sum(0).mean()
+        """Σᵢ (Qᵢ(s, a) − y)²"""
+        q = self.critics(batch.observations, batch.actions)
+        return (q - self.target(batch)).square().sum(0).mean()
 
     def diffusion_loss(self, batch: Transitions) -> Tensor:
         """‖ε − ε(√ᾱₜ·a + √(1 − ᾱₜ)·ε, s, t)‖²"""

@@ -98,12 +98,16 @@ class IQL(offbench.Agent):
         weight = (self.config.expectile - (advantage < 0).float()).abs()
         return (weight * advantage.square()).mean()
 
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·V(s′)"""
+        next_value = self.value(batch.next_observations).squeeze(-1)
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
+
     def critic_loss(self, batch: Transitions) -> Tensor:
-        """Σᵢ (Qᵢ(s, a) − r − γ(1 − d)·V(s′))²"""
-        with torch.no_grad():
-            next_value = self.value(batch.next_observations).squeeze(-1)
-            target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
-        return (self.critics(batch.observations, batch.actions) - target).square().sum(0).mean()
+        """Σᵢ (Qᵢ(s, a) − y)²"""
+        q = self.critics(batch.observations, batch.actions)
+        return (q - self.target(batch)).square().sum(0).mean()
 
     def actor_loss(self, batch: Transitions, advantage: Tensor) -> Tensor:
         """−min(exp(β·u), cap)·log π(a|s)"""

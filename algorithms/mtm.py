@@ -29,13 +29,13 @@ from offbench.nn import Adam, Transformer, cosine_decay, mlp, sinusoidal_embeddi
 KINDS = ("observation", "return", "action")  # the order of a step's tokens
 VISIBLE_SHARES = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)
 CUT_THRESHOLDS = (0.2, 0.3)  # the cut is at an observation 20%, a return 10%, an action 70%
-ROWS_FOR_SCALE = 100_000
+ROWS_TO_FIT = 100_000
 
 
 @dataclass(frozen=True)
 class Config(BaseConfig):
     target_return: float | None = None  # none takes it from the data's best episodes
-    window: PositiveInt = 4  # steps in a sequence
+    context: PositiveInt = 4  # steps in a sequence
     width: PositiveInt = 512  # size of a token
     encoder_depth: PositiveInt = 2  # blocks that see the visible tokens alone
     decoder_depth: PositiveInt = 1  # blocks that see the gaps too
@@ -56,7 +56,7 @@ class Model(nn.Module):
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__()
         width, sizes = config.width, (info.observation_size, 1, info.action_size)
-        times = sinusoidal_embedding(torch.arange(config.window), width)
+        times = sinusoidal_embedding(torch.arange(config.context), width)
         self.register_buffer("times", rearrange(times, "t d -> t 1 d") / 2)
         self.embed = nn.ModuleList(nn.Linear(size, width) for size in sizes)
         self.encoder_kinds, self.decoder_kinds, self.gaps = (
@@ -81,18 +81,18 @@ class Model(nn.Module):
 
 class MTM(offbench.Agent):
     config: Config
-    horizon: Tensor
+    longest_episode: Tensor
     shares: Tensor
     rate_mean: Tensor
     rate_std: Tensor
     claims = {"conditioning": True}
-    search_space = {"window": (2, 4), "learning_rate": (1e-3, 3e-3)}
+    search_space = {"context": (2, 4), "learning_rate": (1e-3, 3e-3)}
     presets = {
         "paper": Preset(Config(batch_size=2048), steps=140_000),
         "small": Preset(
             Config(
                 batch_size=64,
-                window=2,
+                context=2,
                 width=64,
                 encoder_depth=1,
                 heads=2,
@@ -106,7 +106,7 @@ class MTM(offbench.Agent):
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
         self.model = Model(config, info)
-        self.register_buffer("horizon", torch.tensor(info.longest_episode))
+        self.register_buffer("longest_episode", torch.tensor(info.longest_episode))
         self.register_buffer("shares", torch.tensor(VISIBLE_SHARES))
         self.register_buffer("rate_mean", torch.zeros(()))
         self.register_buffer("rate_std", torch.ones(()))
@@ -118,16 +118,16 @@ class MTM(offbench.Agent):
         )
 
     def prepare(self, data: Data) -> None:
-        rates = self.reward_rates(data.windows(ROWS_FOR_SCALE, 1))
+        rates = self.reward_rates(data.windows(ROWS_TO_FIT, 1))
         self.rate_mean.copy_(rates.mean())
         self.rate_std.copy_(torch.where(rates.std() > 1e-6, rates.std(), 1.0))
 
     def sample(self, data: Data) -> Windows:
-        return data.windows(self.config.batch_size, self.config.window)
+        return data.windows(self.config.batch_size, self.config.context)
 
     def reward_rates(self, batch: Windows) -> Tensor:
         """The return token: the sum of later rewards / (H − t)"""
-        return (batch.returns_to_go - batch.rewards) / (self.horizon - batch.timesteps)
+        return (batch.returns_to_go - batch.rewards) / (self.longest_episode - batch.timesteps)
 
     def rebuild(
         self, observations: Tensor, rates: Tensor, actions: Tensor, visible: Tensor
@@ -138,14 +138,14 @@ class MTM(offbench.Agent):
 
     def draw_mask(self, count: int) -> Tensor:
         """Keep a random share of each kind; then hide one token and all that come after it."""
-        window, kinds, device = self.config.window, len(KINDS), self.shares.device
+        context, kinds, device = self.config.context, len(KINDS), self.shares.device
         shares = self.shares[torch.randint(len(self.shares), (count, 1, kinds), device=device)]
-        kept = torch.rand(count, window, kinds, device=device) < shares
+        kept = torch.rand(count, context, kinds, device=device) < shares
         coin = torch.rand(count, 1, 1, device=device)
-        cut = kinds * torch.randint(window, (count, 1, 1), device=device)
+        cut = kinds * torch.randint(context, (count, 1, 1), device=device)
         for threshold in CUT_THRESHOLDS:
             cut = cut + (coin > threshold)
-        return kept & (torch.arange(window * kinds, device=device).view(window, kinds) < cut)
+        return kept & (torch.arange(context * kinds, device=device).view(context, kinds) < cut)
 
     def reconstruction_losses(self, batch: Windows) -> Metrics:
         """(x̂ − x)² for each kind, over visible and hidden tokens alike"""
@@ -164,22 +164,23 @@ class MTM(offbench.Agent):
         return losses
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        window, count = self.config.window, len(step.observations)
+        context, count = self.config.context, len(step.observations)
         undecided = step.observations.new_zeros(count, self.info.action_size)
         for name, value in {"observations": step.observations, "actions": undecided}.items():
             earlier = [memory[name]] if name in memory else []
-            memory[name] = torch.cat([*earlier, value.unsqueeze(1)], dim=1)[:, -window:]
+            memory[name] = torch.cat([*earlier, value.unsqueeze(1)], dim=1)[:, -context:]
         now = memory["actions"].shape[1] - 1
         observations, actions = (
-            F.pad(memory[name], (0, 0, 0, window - 1 - now)) for name in ("observations", "actions")
+            F.pad(memory[name], (0, 0, 0, context - 1 - now))
+            for name in ("observations", "actions")
         )
         target = self.config.target_return
-        rate = (self.info.return_top if target is None else target) / self.horizon
+        rate = (self.info.return_top if target is None else target) / self.longest_episode
         # As in training: all up to the present action is shown, and nothing from it on.
-        order = torch.arange(window * len(KINDS), device=actions.device).view(window, -1)
+        order = torch.arange(context * len(KINDS), device=actions.device).view(context, -1)
         visible = (order < order[now, -1]).expand(count, -1, -1)
 
-        _, rebuilt = self.rebuild(observations, rate.expand(count, window), actions, visible)
+        _, rebuilt = self.rebuild(observations, rate.expand(count, context), actions, visible)
         memory["actions"][:, now] = rebuilt[-1][:, now].clamp(-1, 1)
         return memory["actions"][:, now].clone()
 

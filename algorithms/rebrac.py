@@ -100,6 +100,7 @@ class ReBRAC(offbench.Agent):
         """Whether the actor and the targets move in this update."""
         return (step + 1) % self.config.actor_period == 0
 
+    @torch.no_grad()
     def target(self, batch: Sarsa) -> Tensor:
         """y = r + γ(1 − d)·[min Q̄(s′, ã′) − β₂·‖ã′ − a′‖²], with ã′ = π̄(s′) + ε"""
         limit = self.config.max_target_noise

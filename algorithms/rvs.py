@@ -37,9 +37,9 @@ class Config(BaseConfig):
 class RvS(offbench.Agent):
     config: Config
     outcome_scale: Tensor
-    horizon: Tensor
+    longest_episode: Tensor
     claims = {"conditioning": True}
-    search_space = {"width": (128, 512), "dropout": (0.0, 0.1)}
+    search_space = {"width": (128, 256), "dropout": (0.0, 0.1)}
     presets = {
         "paper": Preset(Config(batch_size=16_384), steps=122_000),
         "small": Preset(Config(width=256, decay_learning_rate=True)),
@@ -52,7 +52,7 @@ class RvS(offbench.Agent):
         largest = max(abs(info.return_min), abs(info.return_max)) or 1.0
         self.register_buffer("outcome_scale", torch.tensor(largest / info.longest_episode))
         # A buffer, so that datasets of every length share one compiled graph.
-        self.register_buffer("horizon", torch.tensor(info.longest_episode))
+        self.register_buffer("longest_episode", torch.tensor(info.longest_episode))
         self.actor_optimizer = Adam(
             self.actor.parameters(),
             config.learning_rate,
@@ -64,7 +64,7 @@ class RvS(offbench.Agent):
 
     def actor_loss(self, batch: Windows) -> Tensor:
         """−log π(a | s, ω), where ω = return-to-go / (H − t). Ending early lowers ω."""
-        outcomes = batch.returns_to_go / (self.horizon - batch.timesteps)
+        outcomes = batch.returns_to_go / (self.longest_episode - batch.timesteps)
         inputs = torch.cat([batch.observations[:, 0], outcomes / self.outcome_scale], dim=-1)
         return -self.actor.log_prob(inputs, batch.actions[:, 0]).mean()
 
@@ -75,7 +75,7 @@ class RvS(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         target = self.config.target_return
-        outcome = (self.info.return_top if target is None else target) / self.horizon
+        outcome = (self.info.return_top if target is None else target) / self.longest_episode
         outcomes = (outcome / self.outcome_scale).expand(len(step.observations), 1)
         return self.actor.mode(torch.cat([step.observations, outcomes], dim=-1))
 

@@ -59,6 +59,7 @@ class TD3BC(offbench.Agent):
         """Whether the actor and the targets move in this update."""
         return (step + 1) % self.config.actor_period == 0
 
+    @torch.no_grad()
     def target(self, batch: Transitions) -> Tensor:
         """y = r + γ(1 − d)·min Q̄(s′, π̄(s′) + ε)"""
         limit = self.config.max_target_noise

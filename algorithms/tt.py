@@ -27,13 +27,13 @@ import offbench
 from offbench.agent import BaseConfig, Data, Fraction, Info, Memory, Metrics, Preset, Step, Windows
 from offbench.nn import Adam, Cache, Quantiles, Transformer, cosine_decay
 
-ROWS_FOR_BINS = 100_000
+ROWS_TO_FIT = 100_000
 
 
 @dataclass(frozen=True)
 class Config(BaseConfig):
     bins: PositiveInt = 100  # of equal mass, for each number of a step
-    window: PositiveInt = 10  # steps in a training sequence
+    context: PositiveInt = 10  # steps in a training sequence
     action_weight: PositiveFloat = 5.0  # of an action's token in the loss; others weigh 1
     discount: Fraction = 0.99  # γ
     termination_reward: float = -100.0  # added when an episode terminates
@@ -54,10 +54,10 @@ class Config(BaseConfig):
     def __post_init__(self) -> None:
         if self.width % self.heads:
             raise ValueError("width must be a multiple of heads")
-        if self.history >= self.window:
-            raise ValueError("history must be shorter than the window")
-        if self.horizon > 1 and self.window == 1:
-            raise ValueError("a window of one step cannot teach a plan of more")
+        if self.history >= self.context:
+            raise ValueError("history must be shorter than the context")
+        if self.horizon > 1 and self.context == 1:
+            raise ValueError("a context of one step cannot teach a plan of more")
 
 
 class Model(nn.Module):
@@ -71,7 +71,7 @@ class Model(nn.Module):
             2 * ranks * torch.randn(slots, 1, width) + 7 * torch.rand(slots, 1, width)
         )
         self.embed_token = nn.Embedding.from_pretrained(0.1 * waves.flatten(0, 1), freeze=False)
-        self.embed_position = nn.Parameter(torch.zeros(config.window * slots, width))
+        self.embed_position = nn.Parameter(torch.zeros(config.context * slots, width))
         self.transformer = Transformer(width, config.depth, config.heads, config.dropout, nn.GELU)
         self.heads = nn.Parameter(0.02 * torch.randn(slots, width, config.bins))
 
@@ -134,7 +134,7 @@ class TrajectoryTransformer(offbench.Agent):
             Config(
                 batch_size=32,
                 bins=32,
-                window=2,
+                context=2,
                 history=0,
                 horizon=2,
                 beam=8,
@@ -166,17 +166,17 @@ class TrajectoryTransformer(offbench.Agent):
             schedule=cosine_decay(info.steps, config.warmup_steps, floor=0.1),
         )
 
-    def windows(self, data: Data, count: int, length: int) -> Windows:
+    def draw(self, data: Data, count: int, length: int) -> Windows:
         config = self.config
         return data.windows(
             count, length, discount=config.discount, termination_reward=config.termination_reward
         )
 
     def prepare(self, data: Data) -> None:
-        self.quantiles.fit(self.numbers(self.windows(data, ROWS_FOR_BINS, 1))[:, 0])
+        self.quantiles.fit(self.numbers(self.draw(data, ROWS_TO_FIT, 1))[:, 0])
 
     def sample(self, data: Data) -> Windows:
-        return self.windows(data, self.config.batch_size, self.config.window)
+        return self.draw(data, self.config.batch_size, self.config.context)
 
     def numbers(self, batch: Windows) -> Tensor:
         """(s, a, r, v), where v is the discounted return of all that follows the step"""
@@ -226,8 +226,8 @@ class TrajectoryTransformer(offbench.Agent):
         return plans.then(torch.zeros_like(rows)), earned + weight * value
 
     def imagine_observation(self, plans: Plans) -> Plans:
-        if plans.tokens.shape[1] == self.config.window * self.slots:
-            # The window is full: forget its oldest steps, but never the one that led here.
+        if plans.tokens.shape[1] == self.config.context * self.slots:
+            # The context is full: forget its oldest steps, but never the one that led here.
             kept = max(self.config.history, 1) * self.slots
             plans = replace(plans, tokens=plans.tokens[:, -kept:], cache={})
         for _ in range(self.info.observation_size):

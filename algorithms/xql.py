@@ -99,13 +99,17 @@ class XQL(offbench.Agent):
         optimism = self.config.optimism
         return (optimism * conjugate.relu() - (1 - optimism) * advantage).mean()
 
+    @torch.no_grad()
+    def target(self, batch: Transitions) -> Tensor:
+        """y = r + γ(1 − d)·V(s′)"""
+        next_value = self.value(batch.next_observations).squeeze(-1)
+        return batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
+
     def critic_loss(self, batch: Transitions) -> Tensor:
-        """Σᵢ Huber(Qᵢ(s, a) − r − γ(1 − d)·V(s′))"""
-        with torch.no_grad():
-            next_value = self.value(batch.next_observations).squeeze(-1)
-            target = batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
+        """Σᵢ Huber(Qᵢ(s, a) − y)"""
         q = self.critics(batch.observations, batch.actions)
-        return len(q) * F.huber_loss(q, target.expand_as(q), delta=self.config.huber_threshold)
+        target = self.target(batch).expand_as(q)
+        return len(q) * F.huber_loss(q, target, delta=self.config.huber_threshold)
 
     def actor_loss(self, batch: Transitions, advantage: Tensor) -> Tensor:
         """−min(exp(β·u), cap)·log π(a|s)"""
@@ -129,6 +133,9 @@ class XQL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.mode(step.observations)
+
+    def explore(self, step: Step, memory: Memory) -> Tensor:
+        return self.actor.sample(step.observations)
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)

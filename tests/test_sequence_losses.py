@@ -127,7 +127,7 @@ def test_rvs_asks_for_the_same_reward_per_step_all_through_an_episode():
 
 
 def test_tt(monkeypatch):
-    settings = {"bins": 4, "window": 3, "heads": 1, "action_weight": 3}
+    settings = {"bins": 4, "context": 3, "heads": 1, "action_weight": 3}
     agent, _, (s, a, r, to_go, _, mask), metrics, _ = one_update(monkeypatch, "tt", **settings)
     model, edges = agent.model, array(agent.quantiles.edges)
     later = (to_go.astype(np.float32) - r.astype(np.float32))[..., None]
@@ -148,7 +148,7 @@ def test_tt(monkeypatch):
 
 
 def test_tt_predicts_the_same_from_its_cache_as_from_the_whole_sequence():
-    model = build("tt", random_rows(), window=3)[0].agent.model
+    model = build("tt", random_rows(), context=3)[0].agent.model
     tokens, cache = torch.randint(32, (5, 3, 7)), {}
     whole = model(tokens).flatten(1, 2)
     for length in (3, 4, 5, 9, 20):
@@ -187,7 +187,7 @@ def test_tt_drops_the_least_likely_actions_and_samples_the_rest_in_proportion():
 
 
 def test_mtm(monkeypatch):
-    agent, _, batch, metrics, draws = one_update(monkeypatch, "mtm", window=3, heads=1)
+    agent, _, batch, metrics, draws = one_update(monkeypatch, "mtm", context=3, heads=1)
     s, a, r, to_go, times, mask = batch
     model, shares = agent.model, np.array([0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1])[next(draws)]
     kept, coin, step = next(draws) < shares, next(draws), next(draws)
@@ -209,7 +209,7 @@ def test_mtm(monkeypatch):
 
 
 def test_mtm_acts_from_the_past_and_the_present_observation():
-    policy, _ = build("mtm", rows([-1, 0, 1]), standardize_observations=False, window=2)
+    policy, _ = build("mtm", rows([-1, 0, 1]), standardize_observations=False, context=2)
     seen = []
     policy.agent.model.register_forward_pre_hook(lambda _, x: seen.append(copy.deepcopy(x)))
     actions = [policy.act([s]) for s in (5, 6, 7)]

@@ -36,14 +36,14 @@ OTHER_VALUES = {
     "return_scale": 3.0,
     "heads": 4,
     "max_exponent": 0.001,
-    "max_average_decay": 0.1,
+    "average_rate": 0.9,
     "action_cutoff": 0.99,
     "width": 16,
     "embedding": 8,
 }
 BY_QUANTILES = ("tt", "decision_diffuser")  # which no shift or scale of an observation changes
 # Settings that apply only beside another.
-NEEDS = {"optimism": {"value_loss": "total_variation"}, "history": {"window": 3}}
+NEEDS = {"optimism": {"value_loss": "total_variation"}, "history": {"context": 3}}
 
 
 def config_fields(name):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from offbench import resources
+from offbench.loader import find_algorithm
 
 LAYERS = [
     "cli",
@@ -18,6 +19,10 @@ LAYERS = [
     "protocol",
     "envs",
     "data",
+]
+IN_ORDER = [
+    *["claims", "search_space", "presets", "__init__", "prepare", "sample", "phase"],
+    *["target", "critic_loss", "update", "act", "explore", "q_value"],
 ]
 SOURCES = sorted(resources.PACKAGE.rglob("*.py"))
 
@@ -55,3 +60,9 @@ def test_the_harness_names_no_algorithm():
 def test_an_algorithm_sees_only_the_contract_and_the_shared_blocks(name):
     ours = [n for n in imported(resources.ALGORITHMS / f"{name}.py") if n.startswith("offbench.")]
     assert ours and all(n.startswith(("offbench.agent.", "offbench.nn.")) for n in ours)
+
+
+@pytest.mark.parametrize("name", resources.algorithm_names())
+def test_algorithms_give_the_contract_in_one_order(name):
+    own = [member for member in vars(find_algorithm(name).agent_class) if member in IN_ORDER]
+    assert own == sorted(own, key=IN_ORDER.index)

@@ -3,8 +3,8 @@
 from offbench.nn.actors import CategoricalActor, GaussianActor
 from offbench.nn.denoisers import ResidualMLP, TemporalUNet
 from offbench.nn.diffusion import NoiseSchedule, cosine_betas, sinusoidal_embedding, vp_betas
-from offbench.nn.distributions import TanhGaussian, gaussian_log_prob
-from offbench.nn.networks import Critics, Ensemble, mlp, one_hot, start_near_zero
+from offbench.nn.distributions import TanhGaussian
+from offbench.nn.networks import Critics, Ensemble, mlp, start_near_zero
 from offbench.nn.optim import Adam, cosine_decay, frozen_copy, linear_warmup, polyak_update
 from offbench.nn.quantiles import Quantiles
 from offbench.nn.transformer import Cache, Transformer
@@ -25,10 +25,8 @@ __all__ = [
     "cosine_betas",
     "cosine_decay",
     "frozen_copy",
-    "gaussian_log_prob",
     "linear_warmup",
     "mlp",
-    "one_hot",
     "polyak_update",
     "sinusoidal_embedding",
     "start_near_zero",

@@ -11,7 +11,7 @@ from torch import Tensor
 from offbench.data.dataset import Dataset, chunks
 from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
-from offbench.nn import one_hot
+from offbench.nn.networks import one_hot
 
 SAMPLES = 4  # of a stochastic policy, at each observation
 PROBED_STEPS, NEIGHBOURS, SEARCHED_STEPS = 2000, 20, 200_000
