@@ -214,7 +214,8 @@ def test_compiling_is_the_default_only_when_there_is_enough_work_to_repay_it():
 
     assert mode(steps=1000) == mode(steps=10**5, compile=False) == "eager"
     assert mode(steps=10**5) == mode(steps=1000, compile=True) == "compiled"
-    assert mode(load_suite("core")) == "compiled"
+    assert mode(load_suite("core"), seed=0) == "compiled"
+    assert mode(load_suite("core"), seed=100) == "eager"
 
 
 def test_the_rewritten_mish_is_mish():

@@ -33,7 +33,9 @@ def wanted_mode(plan: Plan) -> Mode:
         return "cuda-graph" if plan.options.compile else "eager"
     if plan.options.compile is not None:
         return "compiled" if plan.options.compile else "eager"
-    updates = plan.cost.steps * (len(plan.suite.seeds) if plan.suite else 1)
+    # A suite's seeds share one graph. A tuning run, on another seed, has its graph to itself.
+    seeds = plan.suite.seeds if plan.suite else ()
+    updates = plan.cost.steps * (len(seeds) if plan.options.seed in seeds else 1)
     flops = updates * max(plan.cost.update_flops.values())
     long = updates >= WORTH_COMPILING_UPDATES or flops >= WORTH_COMPILING_FLOPS
     return "compiled" if long else "eager"
