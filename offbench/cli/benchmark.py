@@ -63,13 +63,12 @@ def _add_sweep_flags(parser: parsing.Parser, seeds: str, out: str) -> None:
 
 
 def benchmark(arguments: argparse.Namespace) -> int:
-    from offbench.protocol.suite import find_entry, load_suite
+    from offbench.protocol.suite import find_suite_entry, load_suite
 
     suite = load_suite(arguments.suite)
-    if arguments.algorithms:
-        entries = [find_entry(name) for name in arguments.algorithms]
-    else:
-        entries = [find_entry(name, _suite_folder(arguments)) for name in suite.algorithms]
+    folder = Path() if arguments.algorithms else _suite_folder(arguments)
+    names = arguments.algorithms or suite.algorithms
+    entries = [find_suite_entry(name, suite, folder) for name in names]
 
     from offbench.benchmark.sweep import list_jobs
     from offbench.files import write_text

@@ -16,6 +16,7 @@ from offbench.model import Model
 from offbench.protocol.record import SuiteStamp, Tuning
 
 SUITES = Path(__file__).parent / "suites"
+TUNED = resources.LEADERBOARD / "tuned"  # <suite>/<entry>.toml, as `offbench tune` wrote them
 
 
 class Budget(Model):
@@ -102,6 +103,14 @@ def named_entries() -> dict[str, Entry]:
     table = tomllib.loads((resources.ALGORITHMS / "entries.toml").read_text(encoding="utf-8"))
     plain = {name: Entry(name=name, algorithm=name) for name in resources.algorithm_names()}
     return plain | {name: Entry(name=name, **fields) for name, fields in table.items()}
+
+
+def find_suite_entry(name: str, suite: Suite, folder: Path = Path()) -> Entry:
+    """On a shipped suite, a built-in name means the entry as it was tuned for that board."""
+    entry = find_entry(name, folder)
+    shipped = suite.name in suite_names() and load_suite(suite.name).stamp == suite.stamp
+    tuned = TUNED / suite.name / f"{entry.name}.toml"
+    return find_entry(str(tuned)) if shipped and name == entry.name and tuned.is_file() else entry
 
 
 def find_entry(name: str, folder: Path = Path()) -> Entry:
