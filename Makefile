@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 PEER := .venv-peer/.installed
 
-.PHONY: install test test-all test-slurm lint benchmark site speed parity estimates tools scale
+.PHONY: install test test-all test-slurm lint benchmark site readme speed parity estimates tools scale
 
 install: $(READY)
 
@@ -39,6 +39,9 @@ benchmark-%: $(READY)
 site: $(READY)
 	$(BIN)/offbench leaderboard check
 	$(BIN)/offbench leaderboard build --out site
+
+readme: $(READY)
+	$(BIN)/python docs/update_readme.py
 
 estimates tools: $(READY)
 	$(BIN)/python benchmarks/$@.py $(ARGS)

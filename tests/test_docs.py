@@ -1,6 +1,7 @@
 """The manual's examples run, and its links and tables match the project."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def test_the_example_suite_is_valid():
 
 
 @pytest.mark.parametrize(
-    "page", [resources.ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
+    "page", sorted([*resources.ROOT.glob("*.md"), *DOCS.glob("*.md")]), ids=lambda p: p.name
 )
 def test_links_resolve(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -53,6 +54,12 @@ def test_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in {heading.lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_shows_the_top_of_todays_board():
+    script = runpy.run_path(DOCS / "update_readme.py")
+    shown = script["BLOCK"].findall(script["README"].read_text())
+    assert shown == [script["top_of_board"]()], "run `make readme`"
 
 
 @pytest.mark.parametrize("name", resources.algorithm_names())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,9 +19,11 @@ from pygments.lexers import PythonLexer
 from offbench import resources
 from offbench.files import source_hash
 from offbench.protocol.record import SOURCE_COPY, Record
-from offbench.protocol.results import Place
+from offbench.protocol.results import Place, baselines
 from offbench.protocol.suite import named_entries
 from offbench.reporting.board import Board, Row
+
+NOTES_FILE = resources.LEADERBOARD / "notes.toml"
 
 
 @dataclass
@@ -44,6 +47,11 @@ class EntryPage:
     @property
     def listing(self) -> Markup:
         return _highlighted(self.source)
+
+    def note(self, board: Board, row: Row) -> str:
+        """What was learned of a shipped row. Other runs of the same entry do not get it."""
+        found = _notes().get(str(board.name), {}).get(self.name)
+        return found if found and row.runs[0] in _shipped_runs() else ""
 
     def ran_this_source(self, row: Row) -> bool:
         return row.runs[0].algorithm.source_hash == source_hash(self.source)
@@ -88,6 +96,16 @@ def _submitted(place: Place, record: Record) -> bytes:
     path = place.path.with_suffix(".py") if place.line else place.path.with_name(SOURCE_COPY)
     source = path.read_bytes() if path.is_file() else b""
     return source if source_hash(source) == record.algorithm.source_hash else b""
+
+
+@cache
+def _notes() -> dict[str, dict[str, str]]:
+    return tomllib.loads(NOTES_FILE.read_text(encoding="utf-8"))
+
+
+@cache
+def _shipped_runs() -> list[Record]:
+    return baselines()
 
 
 @cache
