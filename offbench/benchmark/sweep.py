@@ -132,4 +132,4 @@ def _describe(record: Record) -> str:
     if record.evaluation is None:
         return record.status
     kind = "return" if record.evaluation.score is None else "score"
-    return f"{kind} {record.result:.1f} in {record.seconds:.0f} s"
+    return f"{kind} {record.result:z.1f} in {record.seconds:.0f} s"

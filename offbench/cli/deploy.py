@@ -130,7 +130,7 @@ def finetune(words: list[str]) -> int:
         run = execute(plan, on_progress)
     curve, outcome = run.record.curve, run.record.online_outcome
     if curve and curve[0].score is not None:
-        print(f"It began at a score of {curve[0].score:.1f}, over 3 episodes.")
+        print(f"It began at a score of {curve[0].score:z.1f}, over 3 episodes.")
     if outcome and outcome.regret is not None:
         print(f"Regret {outcome.regret:.1f}, over {len(outcome.returns)} training episodes.")
     return runs.report(run)

@@ -98,7 +98,7 @@ def _describe(evaluation: Evaluation) -> str:
     returns = evaluation.returns
     score = "No score (no reference returns)"
     if evaluation.score is not None:
-        score = f"Score {evaluation.score:.1f}"
+        score = f"Score {evaluation.score:z.1f}"
     spread = f" ± {statistics.stdev(returns):.1f}" if len(returns) > 1 else ""
     return f"{score}: return {evaluation.mean_return:.1f}{spread} over {len(returns)} episodes."
 

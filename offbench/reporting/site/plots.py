@@ -115,7 +115,7 @@ def against_cost(board: Board, title: str, unit: str, cost: Callable[[Row], floa
         low, high = score.interval or (score.value, score.value)
         at = x(value), y(score.value)
         label = _place(row.name[:18], *at, taken) if index < LABELLED_ROWS else None
-        title = f"{row.name}: {score.value:.1f} for {value:.3g} {unit}"
+        title = f"{row.name}: {score.value:z.1f} for {value:.3g} {unit}"
         plot.dots.append(Dot(title, *at, (y(low), y(high)), label))
     return plot
 
