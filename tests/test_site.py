@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import threading
+import tomllib
 from functools import partial
 from html.parser import HTMLParser
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -20,8 +21,10 @@ from support import made_up_row, write_records
 from offbench import OffbenchError
 from offbench.files import source_hash
 from offbench.protocol.record import AlgorithmStamp
+from offbench.protocol.results import BASELINES
 from offbench.reporting import statistics
 from offbench.reporting.site.build import build_site, file_name
+from offbench.reporting.site.entries import NOTES_FILE
 
 HOSTILE = "</script><img src=x onerror=alert(1)>/../x"
 SOURCE = b'"""A <b>bold</b> idea."""\nopen("was-run", "w")\n'
@@ -97,6 +100,15 @@ def test_the_downloads_hold_every_record_and_papers_stay_apart(site):
     assert r"\toprule" in (site / "offbench-core.tex").read_text()
     assert "corl-team/CORL" in (site / "published.html").read_text()
     assert "CORL" not in (site / "index.html").read_text()
+
+
+def test_a_note_on_a_result_is_shown_with_the_shipped_runs_alone(site):
+    build_site(BASELINES, Path("shipped"))
+    notes = tomllib.loads(NOTES_FILE.read_text())["core"]
+    assert "bc" in notes
+    for name in notes:
+        assert "Reading the result" in Path("shipped", file_name("algorithm", name)).read_text()
+    assert "Reading the result" not in (site / "algorithm-bc.html").read_text()
 
 
 def test_someone_elses_folder_is_not_replaced(site):
