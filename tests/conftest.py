@@ -2,12 +2,17 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from offbench import cli
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# There is a worker on every core already, and threads that wait for each other spin.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 NOBODY_LISTENS = "http://127.0.0.1:9"
 

@@ -62,7 +62,9 @@ def outcome(name, changes):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_setting_changes_the_weights_or_the_actions(name):
+def test_every_setting_changes_the_weights_or_the_actions(name, monkeypatch):
+    # Counting a planner's FLOPs for each setting would be most of this test's time.
+    monkeypatch.setattr("offbench.training.budget._action_flops", lambda *_: 0)
     base = {key: value for key, value in BASE.items() if key in config_fields(name)}
     config, expected = outcome(name, base)
     assert outcome(name, base)[1] == expected
