@@ -7,6 +7,7 @@ is lower than d3rlpy's by more than the larger of their standard deviations over
 from __future__ import annotations
 
 import argparse
+import json
 import statistics
 import sys
 import tempfile
@@ -25,13 +26,12 @@ DATASET, SEEDS = "offbench/hopper/mixed-v0", (100, 101, 102)
 LIKE_THE_PEER = {"cql": {"backup_mode": True}}  # d3rlpy cannot back up from one sampled action
 
 
-def scores(name: str, seed: int, steps: int) -> tuple[float, float]:
+def scores(name: str, dataset: str, settings: dict[str, Any], seed: int) -> tuple[float, float]:
     """offbench's and d3rlpy's."""
     with tempfile.TemporaryDirectory() as folder, Remote(PEER_PYTHON, "peer.py") as peer:
-        keywords = {"seed": seed, "steps": steps, "compile": True, "progress_checks": 0}
-        plan = make_plan(
-            name, DATASET, {**keywords, **LIKE_THE_PEER.get(name, {}), "out": f"{folder}/run"}
-        )
+        keywords = {"seed": seed, "compile": True, "progress_checks": 0, "out": f"{folder}/run"}
+        plan = make_plan(name, dataset, keywords | LIKE_THE_PEER.get(name, {}) | settings)
+        steps = settings["steps"]
         ours = execute(plan, lambda *_: None).record.evaluation
         peer.call("build", *peer_arguments(plan, folder))
         peer.call("update", steps)
@@ -44,8 +44,8 @@ def scores(name: str, seed: int, steps: int) -> tuple[float, float]:
     return (ours and ours.score) or 0.0, theirs.score or 0.0  # a diverged run counts as 0
 
 
-def compare(name: str, steps: int) -> list[str]:
-    both = list(zip(*(scores(name, seed, steps) for seed in SEEDS), strict=True))
+def compare(name: str, dataset: str, settings: dict[str, Any]) -> list[str]:
+    both = list(zip(*(scores(name, dataset, settings, seed) for seed in SEEDS), strict=True))
     ours, theirs = map(statistics.fmean, both)
     cells = [f"{statistics.fmean(s):.1f} ± {statistics.stdev(s):.1f}" for s in both]
     return [name, *cells, "yes" if ours >= theirs - max(map(statistics.stdev, both)) else "no"]
@@ -56,7 +56,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--algorithms", nargs="+", choices=names, default=names)
     parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--dataset", default=DATASET)
+    parser.add_argument(
+        "--settings", type=json.loads, default={}, metavar="JSON", help="changes to the preset"
+    )
     arguments = parser.parse_args()
-    rows = [compare(name, arguments.steps) for name in arguments.algorithms]
+    settings = arguments.settings | {"steps": arguments.steps}
+    rows = [compare(name, arguments.dataset, settings) for name in arguments.algorithms]
     print_table(["algorithm", "offbench", "d3rlpy", "no worse"], rows)
     sys.exit(any(row[-1] == "no" for row in rows))
