@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Cell:
 
     @property
     def std(self) -> float | None:
-        return stdev(self.results) if len(self.results) > 1 else None
+        return float(np.std(self.results, ddof=1)) if len(self.results) > 1 else None
 
     @property
     def diverged(self) -> int:

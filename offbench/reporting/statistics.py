@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -64,8 +65,15 @@ def resample(scores: np.ndarray, rng: np.random.Generator, draws: int = DRAWS) -
 
 def band(statistic: Callable[..., np.ndarray], *scores: np.ndarray) -> np.ndarray:
     """The 2.5th and 97.5th percentiles. Seeded, so a table never varies."""
+    draws = map(np.take, scores, _drawn_positions(*(s.shape for s in scores)))
+    return np.percentile(statistic(*draws), [2.5, 97.5], axis=0)
+
+
+@lru_cache(maxsize=4)
+def _drawn_positions(*shapes: tuple[int, int]) -> list[np.ndarray]:
+    """A board's rows have one shape, so they share these."""
     rng = np.random.default_rng(0)
-    return np.percentile(statistic(*(resample(s, rng) for s in scores)), [2.5, 97.5], axis=0)
+    return [resample(np.arange(np.prod(shape)).reshape(shape), rng) for shape in shapes]
 
 
 def estimate(statistic: Callable[..., np.ndarray], *scores: np.ndarray) -> Estimate:
