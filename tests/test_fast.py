@@ -5,19 +5,17 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+from following import UPDATES, assert_follows_eager_and_resumes_exactly, lively
 from support import AGENTS, FAST, build, interrupted, random_rows, same_weights, weights
 
 import offbench
 from offbench import OffbenchError, resources
 from offbench.agent import BaseConfig
 from offbench.data.sampler import Sampler
-from offbench.loader import find_algorithm
 from offbench.nn import Adam, mlp
 from offbench.protocol.suite import load_suite
-from offbench.settings import setting_names
 from offbench.training import modes
 from offbench.training.eager import NoFastPath
 from offbench.training.fast.lowering import DECOMPOSITIONS
@@ -28,49 +26,6 @@ from offbench.training.plan import make_plan
 NAMES = resources.algorithm_names()
 QUICK = ("iql", "td3_bc")
 EVERY_ALGORITHM = [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in NAMES]
-# Small, with every schedule, phase and source of noise at work within 60 updates.
-LIVELY = {
-    "batch_size": 32,
-    "width": 16,
-    "dropout": 0.1,
-    "actor_dropout": 0.1,
-    "target_period": 7,
-    "warmup_steps": 20,
-    "average_start": 10,
-    "average_period": 3,
-    "target_gap": 1.0,
-}
-UPDATES = 60
-
-
-def lively(name):
-    agent_class = find_algorithm(name).agent_class
-    settings = {key: value for key, value in LIVELY.items() if key in setting_names(agent_class)}
-    settings |= {"activation": "mish"} if name == "diffusion_ql" else {}
-    return random_rows(discrete="continuous" not in agent_class.action_types), settings
-
-
-def flat(tensors):
-    return torch.cat([tensor.flatten().float() for tensor in tensors.values()])
-
-
-def assert_follows_eager_and_resumes_exactly(name, mode, monkeypatch, device):
-    source, settings = lively(name)
-    keywords = {"steps": UPDATES, "device": device, **settings}
-    eager = offbench.train(name, source, out="eager", compile=False, **keywords)
-    fast = offbench.train(name, source, out="fast", compile=True, **keywords)
-    assert (eager.record.mode, fast.record.mode) == ("eager", mode)
-
-    logs = [np.genfromtxt(run.folder / "metrics.csv", delimiter=",")[1:] for run in (fast, eager)]
-    np.testing.assert_allclose(*logs, rtol=2e-3, atol=2e-4)
-    start = flat(dict(sorted(build(name, source, UPDATES, **settings)[0].weights().items())))
-    fast_end, end = (flat(dict(sorted(weights(run).items()))) for run in (fast, eager))
-    assert (fast_end - end).norm() < 0.02 * (end - start).norm()
-
-    interrupted(monkeypatch, 25, name, source, out="parts", compile=True, **keywords)
-    resumed = offbench.train(name, source, out="parts", compile=False, **keywords)
-    assert resumed.record.mode == mode and "--compile" in resumed.record.command
-    assert same_weights(weights(fast), weights(resumed))
 
 
 @pytest.mark.parametrize("name", EVERY_ALGORITHM)
@@ -87,12 +42,6 @@ def test_compiled_updates_follow_eager_ones_and_resume_exactly(name, monkeypatch
     monkeypatch.setenv("OFFBENCH_CACHE", "empty")
     with pytest.raises(OffbenchError, match="began in compiled mode.*no C\\+\\+ compiler"):
         offbench.train(name, source, **keywords)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", NAMES)
-def test_cuda_graphs_follow_eager_updates_and_resume_exactly(name, monkeypatch):
-    assert_follows_eager_and_resumes_exactly(name, "cuda-graph", monkeypatch, "cuda")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -242,12 +242,3 @@ def test_discrete_actions_are_learned(algorithm):
 def test_an_algorithm_for_other_actions_names_those_that_fit():
     with pytest.raises(OffbenchError, match="discrete, which diffusion_ql does not.*bc, cql"):
         offbench.train("diffusion_ql", CARTPOLE)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("algorithm", ["bc", "iql", "cql", "dt", "diffusion_ql"])
-def test_a_policy_trained_and_resumed_on_cuda_plays_on_cpu(algorithm, monkeypatch):
-    keywords = {"steps": 10, "device": "cuda", "out": "run", **FAST}
-    interrupted(monkeypatch, 5, algorithm, PENDULUM, **keywords)
-    run = offbench.train(algorithm, PENDULUM, **keywords)
-    assert abs(offbench.load_policy(run).act([1, 0, 0])) <= 2

@@ -1,0 +1,111 @@
+"""What can be shown only on a GPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from following import assert_follows_eager_and_resumes_exactly, lively
+from support import (
+    AGENTS,
+    CARTPOLE,
+    FAST,
+    PENDULUM,
+    interrupted,
+    random_rows,
+    same_weights,
+    weights,
+    write_suite,
+)
+
+import offbench
+from offbench import resources
+from offbench.loader import find_algorithm
+from offbench.protocol.results import find_records
+from offbench.training.finetune import plan_finetuning
+from offbench.training.run import execute
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+NAMES = resources.algorithm_names()
+ON_GPU = {"device": "cuda", **FAST}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_cuda_graphs_follow_eager_updates_and_resume_exactly(name, monkeypatch):
+    assert_follows_eager_and_resumes_exactly(name, "cuda-graph", monkeypatch, "cuda")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_policy_is_scored_on_the_gpu_and_plays_on_a_cpu(name):
+    continuous = "continuous" in find_algorithm(name).agent_class.action_types
+    keywords = {"steps": 10, "holdout": 0.1, **lively(name)[1], **ON_GPU}
+    run = offbench.train(name, PENDULUM if continuous else CARTPOLE, **keywords)
+    assert run.record.device.startswith("cuda (") and len(run.record.evaluation.returns) == 2
+    action = offbench.load_policy(run).act([1, 0, 0] if continuous else [0, 0, 0, 0])
+    assert abs(action) <= 2
+
+
+@pytest.mark.parametrize("name", ["bc", "iql", "td3_bc", "dt"])
+def test_one_policy_takes_the_same_actions_on_both_devices(name):
+    run = offbench.train(name, PENDULUM, steps=10, **ON_GPU)
+    observations = np.random.default_rng(0).uniform(-1, 1, (30, 3))
+    on_cpu, on_gpu = (offbench.load_policy(run, device=device) for device in ("cpu", "cuda"))
+    for observation in observations:
+        assert on_gpu.act(observation, -1) == pytest.approx(on_cpu.act(observation, -1), abs=1e-4)
+
+
+@pytest.mark.parametrize("graph", [False, True])
+@pytest.mark.parametrize("name", NAMES)
+def test_paper_sizes_resume_exactly(name, graph, monkeypatch):
+    """Large sums, convolutions and attention use other kernels than small ones."""
+    source = random_rows(600, discrete=lively(name)[0]["actions"].ndim == 1)
+    keywords = {"preset": "paper", "steps": 6, "compile": graph, "device": "cuda"}
+    whole = offbench.train(name, source, out="whole", **keywords)
+    assert whole.record.mode == ("cuda-graph" if graph else "eager")
+    interrupted(monkeypatch, 3, name, source, out="parts", **keywords)
+    resumed = offbench.train(name, source, out="parts", **keywords)
+    assert same_weights(weights(whole), weights(resumed))
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [{"episode_weights": "advantage"}, {"demonstrations": random_rows(20, seed=1)}],
+    ids=["weights", "demonstrations"],
+)
+def test_data_tools_stay_on_the_graph(tool):
+    keywords = {"steps": 20, "device": "cuda", **tool}
+    runs = [
+        offbench.train("iql", random_rows(), compile=graph, out=str(graph), **keywords)
+        for graph in (False, True)
+    ]
+    assert runs[1].record.mode == "cuda-graph"
+    torch.testing.assert_close(*map(weights, runs))
+
+
+@pytest.mark.parametrize("mode", ["mixed", "warm-start", "guided"])
+def test_a_cpu_run_is_fine_tuned_on_the_gpu(mode):
+    offline = offbench.train("iql", PENDULUM, steps=20, out="offline", **FAST)
+    keywords = {"online_steps": 240, "warmup_steps": 190, "mode": mode, "out": "online", **ON_GPU}
+    online = execute(plan_finetuning(Path("offline"), keywords), lambda *_: None)
+    assert online.record.updates == 50 and online.record.device.startswith("cuda (")
+    assert not same_weights(weights(offline), weights(online))
+
+
+def test_an_algorithm_with_a_stock_optimiser_resumes_exactly(monkeypatch):
+    arguments = AGENTS / "stock_torch.py", random_rows(action_size=1)
+    keywords = {"steps": 12, "device": "cuda", "compile": True}
+    whole = offbench.train(*arguments, out="whole", **keywords)
+    interrupted(monkeypatch, 5, *arguments, out="parts", **keywords)
+    resumed = offbench.train(*arguments, out="parts", **keywords)
+    assert whole.record.mode == "eager" and same_weights(weights(whole), weights(resumed))
+
+
+def test_a_sweep_shares_the_card_and_its_records_reproduce(offbench_cli):
+    write_suite(seeds="100, 101")
+    offbench_cli("benchmark", "tiny.toml", "--device", "cuda", "--dry-run")
+    offbench_cli("benchmark", "tiny.toml", "--device", "cuda")
+    records = find_records(Path("runs"))
+    assert len(records) == 4 and all(record.device.startswith("cuda (") for record in records)
+    run = next(Path("runs").rglob("result.json")).parent
+    offbench_cli("reproduce", run, "--device", "cuda")
