@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -38,6 +39,21 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def subnormals_as_zero() -> Iterator[None]:
+    """Adam's averages for a dead unit settle below 1e-38, where Intel's arithmetic is slow."""
+    already = sys.float_info.min / 2 == 0
+    # The mode belongs to a thread: a pool that started under it would keep it for good.
+    if already or torch.get_num_threads() > 1:
+        yield
+        return
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def keep_freed_memory() -> None:

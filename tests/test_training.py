@@ -27,7 +27,8 @@ from support import (
 
 import offbench
 from offbench import OffbenchError, resources
-from offbench.training import folder
+from offbench.training import checkpoint, folder
+from offbench.training.plan import make_plan
 
 STOCK = AGENTS / "stock_torch.py"
 
@@ -58,6 +59,31 @@ def test_training_leaves_the_callers_random_streams_and_threads_alone():
     before = torch.get_rng_state(), torch.get_num_threads()
     offbench.train("bc", random_rows(), steps=3)
     assert torch.equal(torch.get_rng_state(), before[0]) and torch.get_num_threads() == before[1]
+
+
+@pytest.mark.parametrize("callers", [False, True])
+def test_training_leaves_the_callers_handling_of_subnormals_alone(callers):
+    torch.set_flush_denormal(callers)
+    try:
+        offbench.train("bc", random_rows(), steps=3)
+        assert (torch.tensor(1e-30) * 1e-10 == 0) == callers
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def test_updates_drop_subnormals_and_reach_the_same_weights(monkeypatch):
+    def train(out):
+        keywords = {"steps": 1000, "width": 16, "batch_size": 8, "learning_rate": 0.1}
+        run = offbench.train("bc", random_rows(), out=out, **keywords)
+        policy = make_plan("bc", random_rows(), keywords).recipe.build(1000)
+        checkpoint.load(run.folder / "checkpoint.pt", policy)
+        sizes = torch.cat([buffer.flatten() for buffer in policy.agent.buffers()]).abs()
+        return weights(run), int(((sizes > 0) & (sizes < torch.finfo().tiny)).sum())
+
+    flushed, none = train("flushed")
+    monkeypatch.setattr(torch, "set_flush_denormal", lambda mode: False)
+    kept, some = train("kept")
+    assert none == 0 < some and same_weights(flushed, kept)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch import Tensor
 from offbench import randomness
 from offbench.agent import Data
 from offbench.data.sampler import Sampler
-from offbench.devices import keep_freed_memory
+from offbench.devices import keep_freed_memory, subnormals_as_zero
 from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
 from offbench.protocol.record import Mode
@@ -46,6 +46,13 @@ def make_updater(
 ) -> tuple[Updater, Mode]:
     """A resumed run has `kept` its mode, because another would round differently."""
     keep_freed_memory()
+    updater, mode = _choose_updater(plan, policy, kept, data)
+    return subnormals_as_zero()(updater), mode
+
+
+def _choose_updater(
+    plan: Plan, policy: Policy, kept: Mode | None, data: Data | None
+) -> tuple[Updater, Mode]:
     mode = kept or wanted_mode(plan)
     data = data or Sampler(plan.recipe.task.dataset, policy.units)
     eager = EagerUpdater(policy.agent, data, plan.device)
