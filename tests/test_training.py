@@ -17,6 +17,7 @@ from support import (
     FAST,
     OFFBENCH,
     PENDULUM,
+    build,
     interrupted,
     python,
     random_rows,
@@ -28,7 +29,6 @@ from support import (
 import offbench
 from offbench import OffbenchError, resources
 from offbench.training import checkpoint, folder
-from offbench.training.plan import make_plan
 
 STOCK = AGENTS / "stock_torch.py"
 
@@ -75,7 +75,7 @@ def test_updates_drop_subnormals_and_reach_the_same_weights(monkeypatch):
     def train(out):
         keywords = {"steps": 1000, "width": 16, "batch_size": 8, "learning_rate": 0.1}
         run = offbench.train("bc", random_rows(), out=out, **keywords)
-        policy = make_plan("bc", random_rows(), keywords).recipe.build(1000)
+        policy = build("bc", random_rows(), **keywords)[0]
         checkpoint.load(run.folder / "checkpoint.pt", policy)
         sizes = torch.cat([buffer.flatten() for buffer in policy.agent.buffers()]).abs()
         return weights(run), int(((sizes > 0) & (sizes < torch.finfo().tiny)).sum())
