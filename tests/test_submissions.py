@@ -131,7 +131,9 @@ def test_reproducing_notices_a_false_record_and_obeys_none_of_its_text(offbench_
     assert "Exact" in offbench_cli("reproduce", "run").out
     edit(result, None, "evaluation.returns.0", -1.0)
     edit(result, None, "versions.torch", "1.0")
-    assert "torch was 1.0" in offbench_cli("reproduce", "run", status=1).out
+    edit(result, None, "commit", None)
+    said = offbench_cli("reproduce", "run", status=1).out
+    assert "torch was 1.0" in said and "None" not in said
     edit(result, None, "config.env", "this:Hopper-v5")
     assert "Unknown flag --env" in offbench_cli("reproduce", "run", status=2).err
     assert not Path("obeyed").exists()

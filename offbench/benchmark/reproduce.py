@@ -114,7 +114,7 @@ def differences(old: Record, new: Record) -> list[str]:
 
     then, now = facts(old) | old.versions, facts(new) | new.versions
     return [
-        f"{name} was {value}, and is {now[name]}"
+        f"{name} was {value or 'not known'}, and is {now[name] or 'not known'}"
         for name, value in then.items()
         if now.get(name, value) != value
     ]

@@ -135,7 +135,8 @@ def tune(arguments: argparse.Namespace) -> int:
         ]
         for index, trial in enumerate(trials)
     ]
-    print_table([*trials[0].settings, *outcome.results], rows, left=len(trials[0].settings))
+    domains = ["other data" if domain == "unknown" else domain for domain in outcome.results]
+    print_table([*trials[0].settings, *domains], rows, left=len(trials[0].settings))
     print(f"\n* is chosen. The entry's records will state these {outcome.entry.tuning.runs} runs:")
     print(shlex.join(["offbench", "benchmark", arguments.suite, "--algorithms", str(path)]))
     return 0
