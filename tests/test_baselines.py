@@ -1,5 +1,6 @@
 """The shipped board: every entry had the same chance, and its records are of that entry."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,9 +31,10 @@ def test_a_name_means_the_tuned_entry_on_the_shipped_suite_alone():
     assert not find_suite_entry("bc.py", CORE).tuning
 
 
-def test_the_records_of_built_in_entries_are_of_todays_files_and_tuning():
+def test_every_built_in_entry_has_a_whole_row_of_todays_file_and_tuning():
     records = [r for r in baselines() if r.suite == CORE.stamp and r.entry in CORE.algorithms]
-    assert records
+    assert len(CORE.algorithms) == 18
+    assert Counter(record.entry for record in records) == dict.fromkeys(CORE.algorithms, 8 * 3)
     for record in records:
         entry = find_suite_entry(record.entry, CORE)
         source = (ALGORITHMS / f"{entry.algorithm}.py").read_bytes()
