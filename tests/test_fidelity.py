@@ -91,6 +91,17 @@ def test_the_table_shows_what_is_missing_and_counts_no_run_of_another_protocol()
     assert "data is remade" in said and "of 20 updates" in said and "5 runs are left out" in said
 
 
+def test_a_cells_own_hyperparameters_and_a_lower_precision_are_stated():
+    own = {"settings": {"width": 8}}
+    suite = Suite(**FIELDS | {"cells": [FIELDS["cells"][0] | own, *FIELDS["cells"][1:]]})
+    plain = [run(MAZE, 0, 2), run(MAZE, 1, 2)]
+    said = " ".join(compare_with_papers(plain, suite).notes)
+    assert "of its own" not in said and "precision" not in said
+    report = compare_with_papers([*plain, run(HOPPER, 0, 52, precision="bf16", **own)], suite)
+    assert f"bc on {HOPPER} has hyperparameters of its own: width = 8." in report.caveats
+    assert "Runs by precision: 2 in fp32 and 1 in bf16." in report.notes
+
+
 def test_the_plot_and_the_pages_say_that_the_data_is_remade():
     report = compare_with_papers([run(HOPPER, 0, 52), run(MAZE, 0, 2)], SUITE)
     svg = ET.fromstring(scatter_svg(report))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, variance
-from typing import Literal
+from typing import Any, Literal
 
 from offbench.protocol.record import Record
 from offbench.protocol.suite import Suite, SuiteCell, SuiteDataset
@@ -30,6 +30,7 @@ class Outcome:
     published: float | None
     published_std: float | None
     source: str
+    settings: dict[str, Any] = field(default_factory=dict)  # where the cell departs from the preset
 
     @property
     def mean(self) -> float | None:
@@ -122,7 +123,7 @@ class Report:
                 text += f" in {cells} of {len(shown)} cells (from {least:,} to {most:,} in all)"
             text += f", with {' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}."
             notes.append(text + " Most of the papers take 1,000,000." * any(remade))
-        return notes
+        return notes + [_departure(outcome) for outcome in shown if outcome.settings]
 
     @property
     def notes(self) -> list[str]:
@@ -135,6 +136,10 @@ class Report:
         ]
         if any(run.status == "diverged" for outcome in self.outcomes for run in outcome.runs):
             notes.append("A diverged run counts as 0.")
+        precisions = Counter(run.precision for outcome in self.outcomes for run in outcome.runs)
+        if precisions.keys() - {"fp32"}:
+            counts = " and ".join(f"{runs} in {name}" for name, runs in precisions.most_common())
+            notes.append(f"Runs by precision: {counts}.")
         if self.left_out:
             notes.append(f"{self.left_out} runs are left out: they are not as their cells ask.")
         return notes
@@ -179,7 +184,13 @@ def _outcome(suite: Suite, cell: SuiteCell, by_seed: dict[int, Record]) -> Outco
         published=published.mean if published else None,
         published_std=published.std if published else None,
         source=published.source if published else "",
+        settings=cell.settings,
     )
+
+
+def _departure(outcome: Outcome) -> str:
+    changes = ", ".join(f"{name} = {value}" for name, value in outcome.settings.items())
+    return f"{outcome.entry} on {outcome.dataset} has hyperparameters of its own: {changes}."
 
 
 def _episode_scores(run: Record) -> list[float]:
