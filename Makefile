@@ -11,7 +11,7 @@ TORCH := $(shell grep '^torch==' requirements.txt)
 PUSHT := gym-pusht==0.1.8
 
 .PHONY: install cpu-torch test test-slow test-all test-oldest test-newest test-slurm lint benchmark \
-	site readme fingerprints gpu-check speed parity estimates tools scale
+	site readme fingerprints gpu-check speed parity estimates tools finetuning scale
 
 install: $(READY)
 
@@ -79,7 +79,7 @@ fingerprints: $(READY)
 gpu-check:
 	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(ARGS)
 
-estimates tools: $(READY)
+estimates tools finetuning: $(READY)
 	$(BIN)/python benchmarks/$@.py $(ARGS)
 
 scale: $(READY)

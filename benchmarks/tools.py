@@ -1,4 +1,4 @@
-"""Each data tool and each way of fine-tuning, with and without it, on hopper/mixed.
+"""Each data tool, with and without it, on hopper/mixed.
 
 Scores are the mean ± standard deviation of three seeds. Runs are kept, so this can resume.
 """
@@ -16,19 +16,12 @@ import numpy as np
 
 import offbench
 from offbench.cli.output import print_table
-from offbench.online.finetune import plan_finetuning
 from offbench.sources.builder import without_actions_in
-from offbench.training.run import Run, execute
+from offbench.training.run import Run
 
 DATASET, SEEDS = "offbench/hopper/mixed-v0", (100, 101, 102)
-UPDATES, ONLINE_STEPS = 5000, 10_000
+UPDATES = 5000
 QUIET = {"compile": True, "progress_checks": 0}
-ONLINE: dict[str, dict[str, Any]] = {
-    "plain": {"offline_share": 0},
-    "mixed": {},
-    "warm-start": {"mode": "warm-start"},
-    "guided": {"mode": "guided"},
-}
 
 
 def spread(values: Sequence[float | None]) -> str:
@@ -67,24 +60,7 @@ def data_tools(out: Path) -> None:
     print_table(["data", "algorithm", "score"], rows, left=2)
 
 
-def finetuning(out: Path) -> None:
-    offline = train(out / "uniform", "iql", DATASET)
-    rows = [["offline", spread([run.record.result for run in offline]), "-"]]
-    for label, flags in ONLINE.items():
-        records = []
-        for run in offline:
-            folder = out / f"online-{label}" / run.folder.name
-            keywords = {**flags, **QUIET, "online_steps": ONLINE_STEPS, "out": folder}
-            records.append(execute(plan_finetuning(run.folder, keywords), lambda *_: None).record)
-        regrets = [record.online_outcome.regret for record in records if record.online_outcome]
-        rows.append([label, spread([record.result for record in records]), spread(regrets)])
-    print_table(["mode", "score", "regret"], rows)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/tools"))
-    out = parser.parse_args().out
-    data_tools(out)
-    print()
-    finetuning(out)
+    data_tools(parser.parse_args().out)
