@@ -96,9 +96,9 @@ def test_a_cells_own_hyperparameters_and_a_lower_precision_are_stated():
     suite = Suite(**FIELDS | {"cells": [FIELDS["cells"][0] | own, *FIELDS["cells"][1:]]})
     plain = [run(MAZE, 0, 2), run(MAZE, 1, 2)]
     said = " ".join(compare_with_papers(plain, suite).notes)
-    assert "of its own" not in said and "precision" not in said
+    assert "departs" not in said and "precision" not in said
     report = compare_with_papers([*plain, run(HOPPER, 0, 52, precision="bf16", **own)], suite)
-    assert f"bc on {HOPPER} has hyperparameters of its own: width = 8." in report.caveats
+    assert f"The cell of bc on {HOPPER} departs from the preset: width = 8." in report.caveats
     assert "Runs by precision: 2 in fp32 and 1 in bf16." in report.notes
 
 

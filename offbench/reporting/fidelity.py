@@ -190,7 +190,7 @@ def _outcome(suite: Suite, cell: SuiteCell, by_seed: dict[int, Record]) -> Outco
 
 def _departure(outcome: Outcome) -> str:
     changes = ", ".join(f"{name} = {value}" for name, value in outcome.settings.items())
-    return f"{outcome.entry} on {outcome.dataset} has hyperparameters of its own: {changes}."
+    return f"The cell of {outcome.entry} on {outcome.dataset} departs from the preset: {changes}."
 
 
 def _episode_scores(run: Record) -> list[float]:
