@@ -31,7 +31,12 @@ CORL_NAMES = {
     "dt": "DT",
     "edac": "EDAC",
 }
-SUITES = ("core", "small-on-remade", "paper-on-core", "fidelity")
+SUITES = {
+    "core": "`core`",
+    "paper-on-core": "`core`'s data, `paper` preset",
+    "small-on-remade": "Remade data, `core`'s budget",
+    "fidelity": "Remade data, `paper` preset",
+}
 
 
 def measured() -> dict[str, pd.DataFrame]:
@@ -73,14 +78,27 @@ def spearman(ours: pd.DataFrame, theirs: pd.DataFrame, entries: list[str], tasks
     return f"{ranks.corr(published_ranks):.2f}"
 
 
+def side_by_side(tables: dict[str, pd.DataFrame], task: str) -> list[list[str]]:
+    """A row for each entry, and a column for each table."""
+    columns = pd.DataFrame({name: table.get(task) for name, table in tables.items()})
+    cells = columns.reindex(CORL_NAMES).map(lambda v: "-" if pd.isna(v) else f"{v:.0f}")
+    return [[str(entry), *row] for entry, row in cells.iterrows()]
+
+
+def for_the_manual(task: str = "walker2d") -> list[list[str]]:
+    ours, theirs = measured(), published()
+    titles = [SUITES[suite] for suite in ours]
+    rows = [[f"`{entry}`", *row] for entry, *row in side_by_side(ours | {"CORL": theirs}, task)]
+    agreement = [spearman(table, theirs, list(CORL_NAMES), [task]) for table in ours.values()]
+    return [["Entry", *titles, "CORL"], *rows, ["Spearman with CORL", *agreement, ""]]
+
+
 if __name__ == "__main__":
     ours, theirs = measured(), published()
     tables = ours | {"CORL": theirs}
     for task in TASKS:
         print(f"\n{task} medium: the return, as a percentage of the data's\n")
-        columns = pd.DataFrame({name: table.get(task) for name, table in tables.items()})
-        cells = columns.reindex(CORL_NAMES).map(lambda v: "-" if pd.isna(v) else f"{v:.0f}")
-        print_table(["entry", *tables], [[entry, *row] for entry, row in cells.iterrows()])
+        print_table(["entry", *tables], side_by_side(tables, task))
     print("\nSpearman's correlation with CORL\n")
     nine = list(CORL_NAMES)
     scopes = [(nine[:6], [*TASKS]), (nine, [*TASKS]), *((nine, [task]) for task in TASKS)]

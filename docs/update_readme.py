@@ -1,6 +1,7 @@
 """Rewrite what the README and docs/ say of the shipped records and algorithms: `make readme`."""
 
 import re
+import runpy
 from pathlib import Path
 
 from offbench import resources
@@ -19,6 +20,8 @@ FIDELITY_PAGE = resources.ROOT / "docs/fidelity.md"
 FIDELITY_PLOT = resources.ROOT / "docs/fidelity.svg"
 ALGORITHMS_PAGE = resources.ROOT / "docs/algorithms.md"
 GOALS_PAGE = resources.ROOT / "docs/goals.md"
+# The pages that have a table of a benchmark's records, by its script.
+MEASURED = {"ranking": "docs/leaderboard.md"}
 SUITE, ROWS = "core", 5
 
 
@@ -79,6 +82,14 @@ def full_table(report: Report) -> str:
     return "\n".join([headline(report, FIDELITY_PAGE), grid, "", *(f"- {n}" for n in rest), ""])
 
 
+def measured_table(script: str) -> str:
+    header, *rows = runpy.run_path(str(resources.ROOT / f"benchmarks/{script}.py"))[
+        "for_the_manual"
+    ]()
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, rule, *rows))
+
+
 def files() -> dict[Path, str]:
     """What each should hold."""
     report = compare_with_papers(baselines(), load_suite("fidelity"))
@@ -94,6 +105,9 @@ def files() -> dict[Path, str]:
     if FIDELITY_PAGE.exists():
         page = FIDELITY_PAGE.read_text(encoding="utf-8")
         found[FIDELITY_PAGE] = _filled(page, "fidelity", full_table(report))
+    for script, name in MEASURED.items():
+        path = resources.ROOT / name
+        found[path] = _filled(path.read_text(encoding="utf-8"), script, measured_table(script))
     if any(FIDELITY_PLOT.name in text for text in found.values()):
         found[FIDELITY_PLOT] = scatter_svg(report)
     return found
