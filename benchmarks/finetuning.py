@@ -11,12 +11,21 @@ from pathlib import Path
 
 import offbench
 from offbench.cli.output import print_table
+from offbench.files import write_text
 from offbench.online.finetune import MODES, plan_finetuning
 from offbench.protocol.record import Record
+from offbench.protocol.results import find_records
 from offbench.training.run import Run, execute
 
 DATASET = "offbench/halfcheetah/medium-v0"
 UPDATES, ONLINE_STEPS, CHECKS = 10_000, 50_000, 4
+RESULTS = Path(__file__).parent / "results/finetuning"
+TITLES = {
+    "offline": "Offline, before fine-tuning",
+    **{mode: f"`{mode}`" for mode in MODES},
+    "scratch": "Online from scratch",
+    "longer": f"Offline, for {ONLINE_STEPS:,} more updates",
+}
 
 
 def train(out: Path, updates: int, seed: int) -> Run:
@@ -31,30 +40,39 @@ def finetune(start: Run, out: Path, mode: str) -> Record:
     return execute(plan, lambda *_: None).record
 
 
-def records(out: Path, seed: int) -> Iterator[tuple[str, Record]]:
+def run_all(out: Path, seed: int) -> Iterator[tuple[str, Record]]:
     offline = train(out / "offline", UPDATES, seed)
     yield "offline", offline.record
     for mode in MODES:
         yield mode, finetune(offline, out / mode, mode)
     # One update leaves the weights as good as random, and a warm start has no penalty.
-    yield "from scratch", finetune(train(out / "untrained", 1, seed), out / "scratch", "warm-start")
-    yield "offline, longer", train(out / "longer", UPDATES + ONLINE_STEPS, seed).record
+    yield "scratch", finetune(train(out / "untrained", 1, seed), out / "scratch", "warm-start")
+    yield "longer", train(out / "longer", UPDATES + ONLINE_STEPS, seed).record
 
 
-def row(label: str, record: Record) -> list[str]:
-    regret = record.online_outcome.regret if record.online_outcome else None
-    curve = " ".join(f"{point.score:.0f}" for point in record.curve)
-    return [
-        label,
-        curve or "-",
-        *("-" if x is None else f"{x:.1f}" for x in (record.result, regret)),
-    ]
+def table(records: dict[str, Record]) -> list[list[str]]:
+    rows = [["Run", "Score", "Regret", "Scores on the way"]]
+    for name, record in records.items():
+        regret = record.online_outcome.regret if record.online_outcome else None
+        figures = ("-" if value is None else f"{value:z.1f}" for value in (record.result, regret))
+        curve = ", ".join(f"{point.score:z.0f}" for point in record.curve)
+        rows.append([TITLES[name], *figures, curve or "-"])
+    return rows
+
+
+def for_the_manual() -> list[list[str]]:
+    return table({name: find_records(RESULTS / f"{name}.jsonl")[0] for name in TITLES})
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/finetuning"))
     parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--publish", action="store_true", help="replace the manual's records")
     arguments = parser.parse_args()
-    found = records(arguments.out / str(arguments.seed), arguments.seed)
-    print_table(["run", "on the way", "score", "regret"], [row(*each) for each in found], left=2)
+    found = dict(run_all(arguments.out / str(arguments.seed), arguments.seed))
+    header, *lines = table(found)
+    print_table(header, lines)
+    if arguments.publish:
+        for label, each in found.items():
+            write_text(RESULTS / f"{label}.jsonl", each.to_json() + "\n")
