@@ -85,7 +85,8 @@ def test_the_steps_name_only_targets_that_exist():
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 def test_following_the_submission_steps_passes_the_checks_that_ci_runs():
     """In a copy of the checkout whose `core` is one short run."""
-    for name in ("offbench", "algorithms", "datasets", "leaderboard", "docs", "tests"):
+    folders = ("offbench", "algorithms", "benchmarks", "datasets", "leaderboard", "docs", "tests")
+    for name in folders:
         shutil.copytree(resources.ROOT / name, name)
     for name in ("Makefile", "README.md"):
         shutil.copy(resources.ROOT / name, name)
