@@ -43,7 +43,7 @@ def preference_rewards(dataset: Dataset, comparisons: Comparisons) -> tuple[np.n
         raise OffbenchError("Every pair of segments is a tie, so no reward can be learned.")
     inputs = _inputs(dataset)
     model = Ensemble(MEMBERS, inputs.shape[1], 1, WIDTH, 2, nn.LeakyReLU)
-    first_rows, lengths, labels = map(torch.from_numpy, vars(comparisons).values())
+    first_rows, lengths, labels = map(torch.tensor, vars(comparisons).values())
     optimizer, agreement = Adam(model.parameters(), 3e-3, schedule=cosine_decay(UPDATES)), []
     for _ in range(UPDATES):
         picks = torch.randint(len(labels), (BATCH,))
