@@ -28,7 +28,7 @@ Updater = Callable[[Hashable], tuple[tuple[str, ...], Tensor]]
 WORTH_COMPILING_UPDATES = 25_000
 WORTH_COMPILING_FLOPS = 8e12
 # The fast paths use private parts of PyTorch, which any release may change.
-TESTED_TORCH = ((2, 11), (2, 12), (2, 13))
+TESTED_TORCH = ((2, 11), (2, 12), (2, 13), (2, 14))
 
 log = logging.getLogger(__name__)
 
