@@ -39,7 +39,7 @@ def test_a_name_means_the_tuned_entry_on_the_shipped_suite_alone():
 
 def test_every_built_in_entry_has_a_whole_row_of_todays_settings_and_tuning():
     records = [r for r in baselines() if r.suite == CORE.stamp and r.entry in CORE.algorithms]
-    assert len(CORE.algorithms) == 27
+    assert len(CORE.algorithms) == 28
     assert Counter(record.entry for record in records) == dict.fromkeys(CORE.algorithms, 8 * 3)
     for record in records:
         entry = find_suite_entry(record.entry, CORE)
