@@ -163,7 +163,10 @@ def test_compare_gives_the_rankings_verdict_on_every_pair_both_ways_round(browse
 def test_compare_follows_its_address_and_agrees_with_the_library(browser):
     visit(browser, "compare-core.html#a=iql&b=bc")
     find(browser, "#swap")[0].click()
-    find(browser, ".skip")[0].send_keys(Keys.ENTER)
+    # It is off the screen until it has the focus, and chromedriver may refuse to type there.
+    browser.execute_script("document.querySelector('.skip').focus()")
+    browser.switch_to.active_element.send_keys(Keys.ENTER)
+    soon(browser, lambda: browser.current_url.endswith("#main"))
     browser.refresh()
     assert shown(browser, "#pair thead th")[1:3] == ["BC", "IQL"]
     figures = [float(text) for text in re.findall(r"-?\d+\.\d", shown(browser, "#evidence")[0])]
