@@ -60,8 +60,14 @@ def served():
         server.shutdown()
 
 
+def load(browser, url):
+    browser.get(url)
+    # On a busy machine, the driver can return before the page's scripts have run.
+    soon(browser, lambda: browser.execute_script("return document.readyState") == "complete")
+
+
 def visit(browser, page, site=None):
-    browser.get(f"{(site or made_up_site()).as_uri()}/{page}")
+    load(browser, f"{(site or made_up_site()).as_uri()}/{page}")
 
 
 def find(browser, selector):
@@ -83,7 +89,7 @@ def soon(browser, condition):
 
 def test_every_kind_of_page_fits_a_phone_and_logs_no_error_under_a_sub_path(served, browser):
     for page in PAGES:
-        browser.get(f"{served}/{page}")
+        load(browser, f"{served}/{page}")
         for width in (360, 1040):
             size = {"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": False}
             browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
@@ -182,7 +188,7 @@ def test_compare_follows_its_address_and_agrees_with_the_library(browser):
 
 
 def test_a_score_leads_to_its_commands_and_the_button_copies_them(served, browser):
-    browser.get(f"{served}/suite-core.maze.html")
+    load(browser, f"{served}/suite-core.maze.html")
     find(browser, '.map [data-entry="iql"] td a')[1].send_keys(Keys.ENTER)
     (button,) = soon(browser, lambda: find(browser, ".cell:target button"))
     browser.execute_cdp_cmd(
