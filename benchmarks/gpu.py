@@ -28,6 +28,7 @@ from offbench.training.plan import Plan, make_plan
 DATASET = "offbench/halfcheetah/medium-v0"
 DEVICE = torch.device("cuda", 0)
 SECONDS, JAX_SCAN = 1.0, 1000
+JAX_PEERS = ("iql", "td3_bc")
 JAX_PRECISIONS = {"fp32": "float32", "tf32": "tensorfloat32"}
 EPISODES, ACTIONS = 10, 2  # played side by side, as a suite does
 
@@ -129,9 +130,12 @@ def milliseconds(cases: Sequence[Case]) -> dict[Case, float]:
 
 
 def print_times(names: Sequence[str], columns: dict[str, tuple]) -> None:
-    times = milliseconds([Case(name, *column) for name in names for column in columns.values()])
-    rows = [[name, *(f"{times[Case(name, *c)]:.3f}" for c in columns.values())] for name in names]
-    print_table(["algorithm", *columns], rows)
+    rows = {name: [Case(name, *column) for column in columns.values()] for name in names}
+    cases = [case for row in rows.values() for case in row]
+    times = milliseconds([case for case in cases if case.mode != "jax" or case.name in JAX_PEERS])
+    shown = {case: f"{times[case]:.3f}" if case in times else "-" for case in cases}
+    table = [[name, *(shown[case] for case in row)] for name, row in rows.items()]
+    print_table(["algorithm", *columns], table)
     if not all(time > 0 for time in times.values()):
         raise SystemExit(1)
 
@@ -150,7 +154,7 @@ def seeds(names: Sequence[str]) -> None:
         {"JAX": "jax"} if importlib.util.find_spec("optax") else {}
     )
     columns = {f"{who} × {n}": (mode, "tf32", n) for who, mode in modes.items() for n in (1, 8)}
-    print_times(names or ["iql", "td3_bc"], columns)
+    print_times(names or [*JAX_PEERS, "awac", "rebrac", "edac", "diffusion_ql"], columns)
 
 
 def memory(names: Sequence[str]) -> None:
