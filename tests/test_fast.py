@@ -15,11 +15,13 @@ from support import (
     FAST,
     build,
     interrupted,
+    log_for,
     random_rows,
     same_weights,
     slow_except,
     weights,
 )
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import offbench
 from offbench import OffbenchError, resources
@@ -73,10 +75,12 @@ def test_a_product_written_as_a_convolution_is_that_product(members):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_what_a_gpu_would_fuse_follows_eager_updates_on_a_cpu(precision):
+@pytest.mark.parametrize(("name", "precision"), [("iql", "fp32"), ("iql", "bf16"), ("crl", "fp32")])
+def test_what_a_gpu_would_fuse_follows_eager_updates_on_a_cpu(name, precision):
+    """Left to itself, the compiler would take CRL's random draws in another order."""
+
     def losses(make_update):
-        policy, data = build("iql", random_rows(), width=64, batch_size=64)
+        policy, data = build(name, log_for(name), width=64, batch_size=64)
         update = make_update(policy.agent, data)
         torch.manual_seed(0)
         return torch.stack([update()[1] for _ in range(10)])
@@ -89,13 +93,30 @@ def test_what_a_gpu_would_fuse_follows_eager_updates_on_a_cpu(precision):
     torch.testing.assert_close(losses(fused), eager, rtol=2e-3, atol=2e-4)
 
 
+def test_a_gpus_dropout_keeps_its_masks_and_gradients_once_its_draws_are_inputs():
+    def step(inputs):
+        inputs = inputs.detach().requires_grad_()
+        outputs = torch.native_dropout(inputs + torch.randn_like(inputs), 0.25, True)[0]
+        return outputs, *torch.autograd.grad(outputs.square().sum(), inputs)
+
+    inputs = torch.arange(40.0).reshape(8, 5)
+    graph = make_fx(step)(inputs)
+    draws = hoist_noise(graph)
+    torch.manual_seed(0)
+    expected = step(inputs)
+    torch.manual_seed(0)
+    noise = [draw() for draw in draws]
+    assert len(noise) == 2 and 0 < noise[1].sum() < 40
+    torch.testing.assert_close(graph(inputs, *noise), expected)
+
+
 @pytest.mark.parametrize("name", slow_except(NAMES, "iql", "td3_bc", "dt", "diffusion_policy"))
 def test_every_algorithm_can_be_captured(name):
     source, settings = lively(name)
     policy, data = build(name, source, UPDATES, **settings)
     phases = set(map(policy.agent.phase, range(UPDATES)))
     traces = [trace_update(policy.agent, data, phase) for phase in phases]
-    assert all(trace_with_sampling(policy.agent, data, phase).metric_names for phase in phases)
+    traces += [trace_with_sampling(policy.agent, data, phase) for phase in phases]
     for trace in traces:
         hoist_noise(trace.graph)
         assert trace.metric_names

@@ -131,9 +131,10 @@ class _Block(nn.Module):
     def attend(self, query: Tensor, key_value: Tensor, blocked: Tensor) -> Tensor:
         query = rearrange(query, "b t (h d) -> b h t d", h=self.heads)
         key, value = rearrange(key_value, "b t (two h d) -> two b h t d", two=2, h=self.heads)
-        if query.is_cuda:  # one kernel, which never holds the scores of every pair of tokens
-            rate = self.dropout.p if self.training else 0.0
-            attended = F.scaled_dot_product_attention(query, key, value, ~blocked, rate)
+        # One kernel, which never holds the scores of every pair of tokens. It would draw its own
+        # dropout, which a fused update could not take in an eager one's order.
+        if query.is_cuda and not (self.training and self.dropout.p):
+            attended = F.scaled_dot_product_attention(query, key, value, ~blocked)
         else:
             scores = query @ key.mT * query.shape[-1] ** -0.5
             attended = self.dropout(scores.masked_fill(blocked, -torch.inf).softmax(-1)) @ value

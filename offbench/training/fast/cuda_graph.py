@@ -15,13 +15,13 @@ from offbench.agent import Agent
 from offbench.training import state, turns
 from offbench.training.arithmetic import Switches
 from offbench.training.eager import NoFastPath
+from offbench.training.fast.noise import hoist_noise
 from offbench.training.fast.trace import Trace, first_line, layout, state_tensors
 
 Update = Callable[[], tuple[tuple[str, ...], Tensor]]
 
 WARM_UP_UPDATES = 2
 FUSING_OPTIONS = {
-    "fallback_random": True,  # the random numbers of an eager update
     "deterministic": True,  # no kernel is chosen by timing it, if that could change a sum
     "pattern_matcher": False,
     "triton.autotune_pointwise": False,
@@ -60,11 +60,18 @@ def fused(agent: Agent, trace: Trace) -> Update:
     """The traced update on `agent`, with the arithmetic between its products in few kernels."""
     examples, own = [tensor.detach() for tensor in trace.inputs], state_tensors(agent)
     inputs = [tensor.detach() for tensor in own] + examples[len(own) :]
+    draws = hoist_noise(trace.graph)
+    examples += [draw() for draw in draws]
     key = repr((trace.graph.code, layout(examples), Switches.now()))
     if key not in _compiled:
         _compiled[key] = _compile(trace, examples)
     compiled = _compiled[key]
-    return torch.no_grad()(lambda: (trace.metric_names, compiled(*inputs)[0]))
+
+    @torch.no_grad()
+    def update() -> tuple[tuple[str, ...], Tensor]:
+        return trace.metric_names, compiled(*inputs, *(draw() for draw in draws))[0]
+
+    return update
 
 
 def _compile(trace: Trace, examples: list[Tensor]) -> Callable:
