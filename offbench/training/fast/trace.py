@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import traceback
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -126,7 +127,7 @@ def _trace(
         return (stack_metrics(metrics, inputs[0].device),)
 
     try:
-        with _NoHostReads():
+        with _NoHostReads(), _without_cudnn():
             graph = make_fx(update, DECOMPOSITIONS)(*inputs)
     except NoFastPath:
         raise
@@ -142,6 +143,16 @@ def _trace(
         raise NoFastPath(f"each update changes {changed[0]}, which a graph cannot; use a buffer")
     _check_shapes(graph)
     return Trace(graph, inputs, tuple(names), layout(leaves))
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Its recurrent layers work on raw storage, which the tracer cannot follow."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def _require_steady_shapes(agent: Agent, data: Data, phase: Hashable) -> None:
