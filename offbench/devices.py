@@ -50,7 +50,8 @@ def enough_memory() -> Iterator[None]:
     except (MemoryError, RuntimeError, TypeError, ValueError) as error:
         if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):
             raise
-        where = "GPU" if isinstance(error, torch.OutOfMemoryError) else "machine"
+        on_gpu = isinstance(error, torch.OutOfMemoryError) or "CUDA" in str(error)
+        where = "GPU" if on_gpu else "machine"
         raise OffbenchError(
             f"This run needs more memory than the {where} has free. Make its batches or its "
             "networks smaller."

@@ -10,7 +10,7 @@ from support import PENDULUM, build, contents, interrupted, random_rows, same_we
 
 import offbench
 from offbench import OffbenchError
-from offbench.devices import find_device
+from offbench.devices import enough_memory, find_device
 from offbench.files import cache_folder
 from offbench.training import checkpoint, state
 
@@ -117,6 +117,11 @@ def test_an_absurd_size_takes_one_line_and_leaves_nothing(flags, offbench_cli):
     printed = offbench_cli("train", "bc", "--dataset", PENDULUM, *flags, status=2).err
     assert printed.startswith("error: This run needs more memory") and printed.count("\n") == 1
     assert not Path("runs").exists()
+
+
+def test_the_drivers_own_lack_of_memory_is_put_down_to_the_gpu():
+    with pytest.raises(OffbenchError, match="than the GPU has"), enough_memory():
+        raise RuntimeError("CUDA error: out of memory")
 
 
 def test_a_gpu_that_is_counted_but_cannot_run_a_kernel_is_refused(monkeypatch):
