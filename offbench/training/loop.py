@@ -145,5 +145,5 @@ class Loop:
             return None
         seeds = episode_seeds(options.seed, stream, episodes, environment)
         return evaluate(
-            self.player(), environment, seeds, options.allow_entry_points, turns.give_way
+            self.player(), environment, seeds, options.allow_entry_points, turns.give_way_if_long
         )

@@ -8,6 +8,7 @@ and gives way while the card works through what it has queued.
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from offbench.devices import CPU
 from offbench.training.arithmetic import Switches
 
 MOST_TOGETHER = 32  # PyTorch has no more streams to give out
+LONG_TURN_SECONDS = 0.02  # about what the others have queued
 
 Result = TypeVar("Result")
 _thread = threading.local()
@@ -38,6 +40,13 @@ def together(runs: Sequence[Callable[[], Result]], device: torch.device) -> list
 def give_way() -> None:
     """Let the other runs go on. What was queued since the last call keeps the card busy."""
     if turn := getattr(_thread, "turn", None):
+        turn.give_way(drain=False)
+
+
+def give_way_if_long() -> None:
+    """Between small pieces of work, each of which would otherwise wait for a round of updates."""
+    turn = getattr(_thread, "turn", None)
+    if turn and time.monotonic() - turn.began >= LONG_TURN_SECONDS:
         turn.give_way(drain=False)
 
 
@@ -109,6 +118,7 @@ class _Turn:
 
     def _begin(self) -> None:
         self.queue.enter()
+        self.began = time.monotonic()
         randomness.set_state(self.random, CPU)
         if self.on_gpu:
             self.generator.graphsafe_set_state(self.generator_state)
