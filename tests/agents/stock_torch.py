@@ -44,7 +44,8 @@ class Stock(offbench.Agent):
         return {"loss": float("nan") if self.count == self.config.explode_at else loss}
 
     def act(self, step, memory):
-        return self.net(step.observations) + 0.1 * torch.randn(len(step.observations), 1)
+        actions = self.net(step.observations)
+        return actions + 0.1 * torch.randn_like(actions[:, :1])
 
 
 if __name__ == "__main__":
