@@ -75,9 +75,11 @@ def test_a_product_written_as_a_convolution_is_that_product(members):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "precision"), [("iql", "fp32"), ("iql", "bf16"), ("crl", "fp32")])
+@pytest.mark.parametrize(
+    ("name", "precision"), [("iql", "fp32"), ("iql", "bf16"), ("crl", "fp32"), ("bc", "fp32")]
+)
 def test_what_a_gpu_would_fuse_follows_eager_updates_on_a_cpu(name, precision):
-    """Left to itself, the compiler would take CRL's random draws in another order."""
+    """Left to itself, the compiler would reorder CRL's random draws, and fail on BC's loss."""
 
     def losses(make_update):
         policy, data = build(name, log_for(name), width=64, batch_size=64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
+import os
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 
@@ -81,6 +82,8 @@ def _compile(trace: Trace, examples: list[Tensor]) -> Callable:
     log.info("Compiling the update. It takes up to a minute, once.")
     for node in trace.graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake the tracer's examples for its own
+    # That pass fails on a factor that comes from a size, as in the gradient of `F.mse_loss`.
+    os.environ.setdefault("TENSORIFY_PYTHON_SCALARS", "0")
     # Without a shape environment, the compiler would not use its cache on disk.
     fake = _subclasses.FakeTensorMode(
         allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True
