@@ -28,6 +28,7 @@ from offbench.training.plan import Plan, make_plan
 DATASET = "offbench/halfcheetah/medium-v0"
 DEVICE = torch.device("cuda", 0)
 SECONDS, JAX_SCAN = 1.0, 1000
+MOST_PROCESSES = 6  # the driver refuses many more, if each has many streams
 JAX_PEERS = ("iql", "td3_bc")
 JAX_PRECISIONS = {"fp32": "float32", "tf32": "tensorfloat32"}
 EPISODES, ACTIONS = 10, 2  # played side by side, as a suite does
@@ -119,8 +120,9 @@ def _time_alone(case: Case, all_ready: Any, card: Any) -> float:
 
 
 def milliseconds(cases: Sequence[Case]) -> dict[Case, float]:
-    """A process on each core compiles its case. Then they have the card one at a time."""
-    context, cores, times = get_context("spawn"), usable_cores(), dict[Case, float]()
+    """Several processes each compile a case. Then they have the card one at a time."""
+    context, times = get_context("spawn"), dict[Case, float]()
+    cores = min(usable_cores(), MOST_PROCESSES)
     with context.Manager() as shared:
         for group in (cases[first : first + cores] for first in range(0, len(cases), cores)):
             timed = partial(_time_alone, all_ready=shared.Barrier(len(group)), card=shared.Lock())
@@ -154,13 +156,16 @@ def seeds(names: Sequence[str]) -> None:
         {"JAX": "jax"} if importlib.util.find_spec("optax") else {}
     )
     columns = {f"{who} × {n}": (mode, "tf32", n) for who, mode in modes.items() for n in (1, 8)}
-    print_times(names or [*JAX_PEERS, "awac", "rebrac", "edac", "diffusion_ql"], columns)
+    print_times(names or [*JAX_PEERS, "rebrac"], columns)
 
 
 def memory(names: Sequence[str]) -> None:
     """The peak in GiB, over a captured update of each phase and two actions in ten episodes."""
     rows = []
     for name in names or resources.algorithm_names():
+        if find_algorithm(name).agent_class.needs_extras:  # which no bundled dataset has
+            rows.append([name, "-"])
+            continue
         plan = plan_of(name, device="cuda")
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()

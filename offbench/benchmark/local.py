@@ -27,7 +27,8 @@ from offbench.training.turns import MOST_TOGETHER
 LOG_FILE = "log.txt"
 RUNS_PER_PROCESS_ON_A_GPU = 8  # networks this small leave most of a card idle
 PROCESSES_PER_GPU = 2  # one trains while the other compiles or plays episodes
-_MANY_STREAMS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # by default only eight run side by side
+# By default only eight streams run side by side. With this, a card holds fewer processes.
+MANY_STREAMS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 
 
 def device_slots(devices: Sequence[str], workers: int | None) -> list[str]:
@@ -59,7 +60,7 @@ class LocalExecutor:
         def run(group: Sequence[Job]) -> None:
             device, log = free.get(), group[0].folder / LOG_FILE
             try:
-                running.append(process := _start(log))
+                running.append(process := _start(log, shared=len(group) > 1))
                 if stopping:
                     _kill(process)
                 for job, cause in _follow(process, group, device, on_progress):
@@ -99,7 +100,7 @@ class LocalExecutor:
         return [ordered[first:last] for first, last in pairwise(edges)]
 
 
-def _start(log: Path) -> subprocess.Popen[str]:
+def _start(log: Path, shared: bool) -> subprocess.Popen[str]:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a") as file:
         return subprocess.Popen(
@@ -109,7 +110,7 @@ def _start(log: Path) -> subprocess.Popen[str]:
             stdout=subprocess.PIPE,
             stderr=file,
             encoding="utf-8",
-            env=_MANY_STREAMS | os.environ | ONE_THREAD,
+            env=(MANY_STREAMS if shared else {}) | os.environ | ONE_THREAD,
             start_new_session=True,  # Ctrl-C is for this process, which stops the rest
         )
 
