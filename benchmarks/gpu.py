@@ -18,6 +18,7 @@ from own import peer_arguments
 
 from offbench import randomness, resources
 from offbench.algorithm_files import find_algorithm
+from offbench.benchmark.local import MANY_STREAMS
 from offbench.cli.output import print_table
 from offbench.cores import usable_cores
 from offbench.training import arithmetic, turns
@@ -122,9 +123,9 @@ def _time_alone(case: Case, all_ready: Any, card: Any) -> float:
 def milliseconds(cases: Sequence[Case]) -> dict[Case, float]:
     """Several processes each compile a case. Then they have the card one at a time."""
     context, times = get_context("spawn"), dict[Case, float]()
-    cores = min(usable_cores(), MOST_PROCESSES)
+    size = min(usable_cores(), MOST_PROCESSES)
     with context.Manager() as shared:
-        for group in (cases[first : first + cores] for first in range(0, len(cases), cores)):
+        for group in (cases[first : first + size] for first in range(0, len(cases), size)):
             timed = partial(_time_alone, all_ready=shared.Barrier(len(group)), card=shared.Lock())
             with ProcessPoolExecutor(len(group), context) as pool:
                 times |= dict(zip(group, pool.map(timed, group), strict=True))
@@ -132,12 +133,11 @@ def milliseconds(cases: Sequence[Case]) -> dict[Case, float]:
 
 
 def print_times(names: Sequence[str], columns: dict[str, tuple]) -> None:
-    rows = {name: [Case(name, *column) for column in columns.values()] for name in names}
-    cases = [case for row in rows.values() for case in row]
+    cases = [Case(name, *column) for name in names for column in columns.values()]
     times = milliseconds([case for case in cases if case.mode != "jax" or case.name in JAX_PEERS])
-    shown = {case: f"{times[case]:.3f}" if case in times else "-" for case in cases}
-    table = [[name, *(shown[case] for case in row)] for name, row in rows.items()]
-    print_table(["algorithm", *columns], table)
+    shown = {case: f"{time:.3f}" for case, time in times.items()}
+    rows = [[name, *(shown.get(Case(name, *c), "-") for c in columns.values())] for name in names]
+    print_table(["algorithm", *columns], rows)
     if not all(time > 0 for time in times.values()):
         raise SystemExit(1)
 
@@ -152,6 +152,7 @@ def updates(names: Sequence[str]) -> None:
 
 def seeds(names: Sequence[str]) -> None:
     """One seed and eight in a process, in tf32, in ms for an update of every seed."""
+    os.environ.update(MANY_STREAMS | os.environ)  # for the processes that are timed, as in a sweep
     modes = {"offbench": "cuda-fused"} | (
         {"JAX": "jax"} if importlib.util.find_spec("optax") else {}
     )

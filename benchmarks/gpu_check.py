@@ -18,7 +18,6 @@ ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT))  # a node may have the dependencies, but not offbench installed
 
 from offbench import resources  # noqa: E402
-from offbench.benchmark.local import MANY_STREAMS  # noqa: E402
 from offbench.cores import ONE_THREAD, usable_cores  # noqa: E402
 
 PIECE_SECONDS = 470
@@ -53,12 +52,7 @@ PIECES: dict[str, Callable[[], list[str]]] = {
 def passes(piece: str) -> bool:
     print(f"\n== {piece}", flush=True)
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    variables = {
-        **(MANY_STREAMS if piece == "seeds" else {}),
-        **os.environ,
-        **ONE_THREAD,
-        "PYTHONPATH": paths,
-    }
+    variables = {**os.environ, **ONE_THREAD, "PYTHONPATH": paths}
     command = [sys.executable, *PIECES[piece]()]
     try:
         return not subprocess.run(
