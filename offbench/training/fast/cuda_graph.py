@@ -82,7 +82,8 @@ def _compile(trace: Trace, examples: list[Tensor]) -> Callable:
     log.info("Compiling the update. It takes up to a minute, once.")
     for node in trace.graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake the tracer's examples for its own
-    # That pass fails on a factor that comes from a size, as in the gradient of `F.mse_loss`.
+    # The compiler's pass that turns scalars into tensors fails on one that comes from a symbolic
+    # size, as in the gradient of `F.mse_loss`.
     os.environ.setdefault("TENSORIFY_PYTHON_SCALARS", "0")
     # Without a shape environment, the compiler would not use its cache on disk.
     fake = _subclasses.FakeTensorMode(

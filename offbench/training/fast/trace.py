@@ -148,6 +148,7 @@ def _trace(
 @contextmanager
 def _without_cudnn() -> Iterator[None]:
     """Its recurrent layers work on raw storage, which the tracer cannot follow."""
+    # `cudnn.flags` would also reset the switches that a run has chosen.
     before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         yield
