@@ -52,7 +52,7 @@ test-oldest test-newest: test-%:
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 test-slurm: $(READY)
-	tests/slurm-cluster.sh $(BIN)/pytest tests/test_slurm.py
+	tests/slurm-cluster.sh $(BIN)/pytest tests/sweep/test_slurm.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -75,50 +75,6 @@ class ADT(offbench.Agent):
     config: Config
     prompt_scale: Tensor
     claims = {"values": True, "stitching": True}
-    search_space = {"expectile": (0.7, 0.9), "beta": (3.0, 10.0)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=4096),
-            steps=1_100_000,
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "antmaze": {
-                    "expectile": 0.9,
-                    "reward_shift": -1.0,
-                    "batch_size": 64,
-                    "learning_rate": 1e-4,
-                    "value_share": 0.83,
-                    "steps": 1_200_000,
-                },
-                "unknown": {"reward_normalization": "rms"},
-            },
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                value_share=0.7,
-                value_width=128,
-                value_learning_rate=1e-3,
-                target_rate=0.02,
-                context=2,
-                tell_time=False,
-                width=64,
-                depth=1,
-                dropout=0.0,
-                learning_rate=2e-3,
-                warmup_steps=100,
-                decay_learning_rate=True,
-            ),
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "maze": {"expectile": 0.8, "beta": 10.0},
-                "unknown": {"reward_normalization": "rms"},
-            },
-            # Here the step before the junction always foretells the wrong turn. And a lower
-            # expectile leaves the right turn too little advantage.
-            checks={"stitching": {"context": 1, "expectile": 0.9}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -207,6 +163,49 @@ class ADT(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"expectile": (0.7, 0.9), "beta": (3.0, 10.0)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=4096),
+            steps=1_100_000,
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "antmaze": {
+                    "expectile": 0.9,
+                    "reward_shift": -1.0,
+                    "batch_size": 64,
+                    "learning_rate": 1e-4,
+                    "value_share": 0.83,
+                    "steps": 1_200_000,
+                },
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                value_share=0.7,
+                value_width=128,
+                value_learning_rate=1e-3,
+                target_rate=0.02,
+                context=2,
+                tell_time=False,
+                width=64,
+                depth=1,
+                dropout=0.0,
+                learning_rate=2e-3,
+                warmup_steps=100,
+                decay_learning_rate=True,
+            ),
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "maze": {"expectile": 0.8, "beta": 10.0},
+            },
+            # Here the step before the junction always foretells the wrong turn. And a lower
+            # expectile leaves the right turn too little advantage.
+            checks={"stitching": {"context": 1, "expectile": 0.9}},
+        ),
+    }
 
 
 if __name__ == "__main__":

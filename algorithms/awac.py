@@ -52,30 +52,6 @@ class Config(TDConfig):
 class AWAC(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True}
-    search_space = {"temperature": (0.03, 0.1, 0.3333, 1.0)}
-    presets = {
-        "paper": Preset(
-            Config(squash=False, min_log_std=-20.0),
-            steps=1_000_000,
-            domains={
-                "unknown": {"reward_normalization": "rms"},
-                "maze": {"temperature": 0.1},
-                "adroit": {"temperature": 0.1},
-                "antmaze": {"temperature": 0.1, "reward_shift": -1.0},
-            },
-        ),
-        "small": Preset(
-            Config(
-                target_rate=0.01,
-                width=128,
-                depth=2,
-                actor_learning_rate=1e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}, "maze": {"temperature": 0.1}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -136,6 +112,30 @@ class AWAC(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"temperature": (0.03, 0.1, 0.3333, 1.0)}
+    presets = {
+        "paper": Preset(
+            Config(squash=False, min_log_std=-20.0),
+            steps=1_000_000,
+            domains={
+                "maze": {"temperature": 0.1},
+                "adroit": {"temperature": 0.1},
+                "antmaze": {"temperature": 0.1, "reward_shift": -1.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                target_rate=0.01,
+                width=128,
+                depth=2,
+                actor_learning_rate=1e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+            domains={"maze": {"temperature": 0.1}},
+        ),
+    }
 
 
 if __name__ == "__main__":

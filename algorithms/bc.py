@@ -46,11 +46,6 @@ class BC(offbench.Agent):
     action_types = ("continuous", "discrete")
     takes_images = imitates = True
     claims = {"stitching": False, "two_modes": False}
-    search_space = {"learning_rate": (3e-4, 1e-3, 3e-3, 1e-2)}
-    presets = {
-        "paper": Preset(Config(), steps=1_000_000, images=OGBENCH_PIXELS),
-        "small": Preset(Config(width=128, learning_rate=1e-3)),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -76,6 +71,12 @@ class BC(offbench.Agent):
     def act(self, step: Step, memory: Memory) -> Tensor:
         output = self.actor(step.observations)
         return output.argmax(-1) if self.info.discrete else torch.tanh(output)
+
+    search_space = {"learning_rate": (3e-4, 1e-3, 3e-3, 1e-2)}
+    presets = {
+        "paper": Preset(Config(), steps=1_000_000, images=OGBENCH_PIXELS),
+        "small": Preset(Config(width=128, learning_rate=1e-3)),
+    }
 
 
 if __name__ == "__main__":

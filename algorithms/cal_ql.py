@@ -34,7 +34,7 @@ from offbench.agent import (
     TDConfig,
     WithReturns,
 )
-from offbench.nn import Adam, Critics, TanhGaussian, frozen_copy, mlp, polyak_update
+from offbench.nn import Adam, Critics, SoftActor, TanhGaussian, frozen_copy, mlp, polyak_update
 
 
 @dataclass(frozen=True)
@@ -52,43 +52,10 @@ class Config(TDConfig):
     critic_learning_rate: PositiveFloat = 3e-4  # for α′ too
 
 
-class CalQL(offbench.Agent):
+class CalQL(SoftActor, offbench.Agent):
     config: Config
+    min_log_std = -20.0
     claims = {"values": True, "stitching": True}
-    search_space = {"alpha": (0.1, 1.0, 5.0, 20.0)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=1_000_000,
-            domains={
-                "antmaze": {
-                    "alpha": 5.0,
-                    "target_gap": 0.8,
-                    "critic_depth": 4,
-                    "reward_scale": 10.0,
-                    "reward_shift": -5.0,
-                },
-                "adroit": {"alpha": 1.0},
-                "unknown": {"reward_normalization": "rms"},
-            },
-            modes={"warm-start": {"alpha": 0.0, "target_gap": None}},
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                alpha=5.0,
-                sampled_actions=2,
-                backup_actions=1,
-                target_rate=0.01,
-                width=128,
-                critic_depth=2,
-                actor_learning_rate=1e-3,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-            modes={"warm-start": {"alpha": 0.0}},  # WSRL goes on as plain SAC
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -96,28 +63,19 @@ class CalQL(offbench.Agent):
         self.actor = mlp(observation_size, 2 * action_size, config.width, config.actor_depth)
         self.critics = Critics(observation_size, action_size, config.width, config.critic_depth)
         self.target_critics = frozen_copy(self.critics)
-        self.log_entropy_weight = nn.Parameter(torch.zeros(()))
         self.log_multiplier = nn.Parameter(torch.ones(()))
         self.actor_optimizer = Adam(self.actor.parameters(), config.actor_learning_rate)
-        self.entropy_optimizer = Adam([self.log_entropy_weight], config.actor_learning_rate)
+        self.add_entropy_weight(config.actor_learning_rate)
         self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
         self.multiplier_optimizer = Adam([self.log_multiplier], config.critic_learning_rate)
 
     def sample(self, data: Data) -> WithReturns:
         return data.with_returns(self.config.batch_size, self.config.discount, self.config.n_steps)
 
-    def policy(self, observations: Tensor) -> TanhGaussian:
-        mean, log_std = self.actor(observations).chunk(2, dim=-1)
-        return TanhGaussian(mean, log_std.clamp(-20, 2))
-
     def actor_loss(self, batch: WithReturns, actions: Tensor, log_prob: Tensor) -> Tensor:
         """η·log π(ã|s) − min Q(s, ã)"""
         q = self.critics(batch.observations, actions).amin(0)
-        return (self.log_entropy_weight.exp().detach() * log_prob - q).mean()
-
-    def entropy_loss(self, log_prob: Tensor) -> Tensor:
-        """Tunes η until the policy's entropy is −dim(A)."""
-        return -self.log_entropy_weight * (log_prob.detach() - self.info.action_size).mean()
+        return (self.entropy_weight() * log_prob - q).mean()
 
     @torch.no_grad()
     def target(self, batch: WithReturns, next_policy: TanhGaussian) -> Tensor:
@@ -182,14 +140,44 @@ class CalQL(offbench.Agent):
             "entropy": -log_prob.mean(),
         }
 
-    def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.policy(step.observations).mode
-
     def explore(self, step: Step, memory: Memory) -> Tensor:
         return self.policy(step.observations).sample()[0]
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"alpha": (0.1, 1.0, 5.0, 20.0)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=1_000_000,
+            domains={
+                "antmaze": {
+                    "alpha": 5.0,
+                    "target_gap": 0.8,
+                    "critic_depth": 4,
+                    "reward_scale": 10.0,
+                    "reward_shift": -5.0,
+                },
+                "adroit": {"alpha": 1.0},
+            },
+            modes={"warm-start": {"alpha": 0.0, "target_gap": None}},
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                alpha=5.0,
+                sampled_actions=2,
+                backup_actions=1,
+                target_rate=0.01,
+                width=128,
+                critic_depth=2,
+                actor_learning_rate=1e-3,
+                critic_learning_rate=1e-3,
+            ),
+            modes={"warm-start": {"alpha": 0.0}},  # WSRL goes on as plain SAC
+        ),
+    }
 
 
 if __name__ == "__main__":

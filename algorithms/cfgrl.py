@@ -64,31 +64,6 @@ class Config(TDConfig):
 class CFGRL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"expectile": (0.7, 0.9), "guidance": (1.5, 3.0)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024, standardize_observations=False),
-            steps=1_000_000,
-            domains={"antmaze": {"reward_shift": -1.0}, "unknown": {"reward_normalization": "rms"}},
-        ),
-        "small": Preset(
-            Config(
-                guidance=3.0,
-                expectile=0.7,
-                flow_steps=8,
-                target_rate=0.01,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-            # Between two equally good modes, the label goes to whichever looks a hair better.
-            checks={"two_modes": {"guidance": 0.0}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -149,6 +124,33 @@ class CFGRL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"expectile": (0.7, 0.9), "guidance": (1.5, 3.0)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024, standardize_observations=False),
+            steps=1_000_000,
+            domains={
+                "antmaze": {"reward_shift": -1.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                guidance=3.0,
+                expectile=0.7,
+                flow_steps=8,
+                target_rate=0.01,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+            # Between two equally good modes, the label goes to whichever looks a hair better.
+            checks={"two_modes": {"guidance": 0.0}},
+        ),
+    }
 
 
 if __name__ == "__main__":

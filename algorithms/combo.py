@@ -18,18 +18,16 @@ from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 import offbench
 from offbench.agent import (
     Data,
     Fraction,
     Info,
-    Memory,
     Metrics,
     Preset,
     RolloutConfig,
-    Step,
     Transitions,
 )
 from offbench.nn import (
@@ -37,7 +35,7 @@ from offbench.nn import (
     Critics,
     Dynamics,
     Imagination,
-    TanhGaussian,
+    SoftActor,
     cosine_decay,
     frozen_copy,
     mlp,
@@ -57,46 +55,10 @@ class Config(RolloutConfig):
     critic_learning_rate: PositiveFloat = 3e-4  # Adam's step size
 
 
-class COMBO(offbench.Agent):
+class COMBO(SoftActor, offbench.Agent):
     config: Config
     reusable = {"dynamics": {"model_share": 0.0}}
     claims = {"values": True, "stitching": True}
-    search_space = {"rollout_length": (1, 5), "beta": (0.5, 5.0)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False, model_share=0.25, real_share=0.5),
-            steps=1_335_000,
-            domains={"unknown": {"reward_normalization": "rms"}},
-            tasks={"hopper": {"beta": 5.0}, "walker2d": {"rollout_length": 1, "beta": 5.0}},
-            datasets={
-                "halfcheetah-medium-expert-v2": {"beta": 5.0},
-                "hopper-medium-replay-v2": {"beta": 0.5},
-                "walker2d-medium-replay-v2": {"beta": 0.5},
-            },
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                model_share=0.2,
-                members=4,
-                elites=3,
-                model_width=96,
-                model_depth=3,
-                model_learning_rate=5e-3,
-                rollouts=1000,
-                rollout_period=100,
-                rounds_kept=10,
-                real_share=0.5,
-                sampled_actions=1,
-                target_rate=0.02,
-                width=128,
-                depth=2,
-                actor_learning_rate=2e-3,
-                critic_learning_rate=2e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -105,11 +67,10 @@ class COMBO(offbench.Agent):
         self.actor = mlp(info.observation_size, 2 * info.action_size, *sizes)
         self.critics = Critics(info.observation_size, info.action_size, *sizes)
         self.target_critics = frozen_copy(self.critics)
-        self.log_entropy_weight = nn.Parameter(torch.zeros(()))
         schedule = cosine_decay(info.steps - self.dynamics.updates)
         rate = config.actor_learning_rate
         self.actor_optimizer = Adam(self.actor.parameters(), rate, schedule=schedule)
-        self.entropy_optimizer = Adam([self.log_entropy_weight], rate)
+        self.add_entropy_weight(rate)
         self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
 
     def prepare(self, data: Data) -> None:
@@ -122,10 +83,6 @@ class COMBO(offbench.Agent):
         if (since := step - self.dynamics.updates) < 0:
             return "model"
         return "policy" if since % self.config.rollout_period else "rollout"
-
-    def policy(self, observations: Tensor) -> TanhGaussian:
-        mean, log_std = self.actor(observations).chunk(2, dim=-1)
-        return TanhGaussian(mean, log_std.clamp(-5, 2))
 
     @torch.no_grad()
     def roll_out(self, starts: Tensor) -> Metrics:
@@ -171,11 +128,7 @@ class COMBO(offbench.Agent):
     def actor_loss(self, observations: Tensor, actions: Tensor, log_prob: Tensor) -> Tensor:
         """α·log π(ã|s) − min Q(s, ã)"""
         q = self.q_value(observations, actions)
-        return (self.log_entropy_weight.exp().detach() * log_prob - q).mean()
-
-    def entropy_loss(self, log_prob: Tensor) -> Tensor:
-        """Tunes α until the policy's entropy is −dim(A)."""
-        return -self.log_entropy_weight * (log_prob.detach() - self.info.action_size).mean()
+        return (self.entropy_weight() * log_prob - q).mean()
 
     def improve(self, logged: Transitions) -> Metrics:
         batch = self.imagined.after(logged)
@@ -195,11 +148,43 @@ class COMBO(offbench.Agent):
             return self.dynamics.fit(batch)
         return self.roll_out(batch) if phase == "rollout" else self.improve(batch)
 
-    def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.policy(step.observations).mode
-
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"rollout_length": (1, 5), "beta": (0.5, 5.0)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False, model_share=0.25, real_share=0.5),
+            steps=1_335_000,
+            tasks={"hopper": {"beta": 5.0}, "walker2d": {"rollout_length": 1, "beta": 5.0}},
+            datasets={
+                "halfcheetah-medium-expert-v2": {"beta": 5.0},
+                "hopper-medium-replay-v2": {"beta": 0.5},
+                "walker2d-medium-replay-v2": {"beta": 0.5},
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                model_share=0.2,
+                members=4,
+                elites=3,
+                model_width=96,
+                model_depth=3,
+                model_learning_rate=5e-3,
+                rollouts=1000,
+                rollout_period=100,
+                rounds_kept=10,
+                real_share=0.5,
+                sampled_actions=1,
+                target_rate=0.02,
+                width=128,
+                depth=2,
+                actor_learning_rate=2e-3,
+                critic_learning_rate=2e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -49,19 +49,6 @@ class DiscreteCQL(offbench.Agent):
     action_types = ("discrete",)
     takes_images = True
     claims = {"values": True, "stitching": True}
-    search_space = {"alpha": (0.1, 0.3, 1.0, 4.0)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=32),
-            steps=1_000_000,
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-        # Huber caps the TD gradient at 1, so with α = 1 the gap wins and this is nearly cloning.
-        "small": Preset(
-            Config(alpha=0.3, target_period=100, width=128, critic_learning_rate=1e-3),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -103,6 +90,18 @@ class DiscreteCQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critic(observations).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+    search_space = {"alpha": (0.1, 0.3, 1.0, 4.0)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=32),
+            steps=1_000_000,
+        ),
+        # Huber caps the TD gradient at 1, so with α = 1 the gap wins and this is nearly cloning.
+        "small": Preset(
+            Config(alpha=0.3, target_period=100, width=128, critic_learning_rate=1e-3),
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -69,38 +69,11 @@ class Bilinear(nn.Module):
         return F.softplus(phi @ psi.mT).mean() - (phi * psi).sum(-1).mean() / len(goals)
 
 
-OGBENCH: Changes = {  # the authors' settings; a later match wins
-    "ogbench/pointmaze-*": {"alpha": 0.03},
-    "ogbench/*antmaze-*": {"alpha": 0.1},
-    "ogbench/*humanoidmaze-*": {"alpha": 0.1, "discount": 0.995},
-    "ogbench/antsoccer-*": {"alpha": 0.3},
-    "ogbench/*-play-*": {"alpha": 3.0},
-    "ogbench/*-noisy-*": {"alpha": 0.1},
-    "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
-    "ogbench/*-explore-*": {"actor_anywhere": 1.0, "alpha": 0.003},
-    "ogbench/*-giant-*": {"discount": 0.995},
-}
-
-
 class CRL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
     takes_goals = takes_images = imitates = True  # it uses no rewards at all
     claims = {"goals": True}
-    search_space = {"alpha": (0.03, 0.1, 0.3, 3.0)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024),
-            steps=1_000_000,
-            domains={"ogbench": {"standardize_observations": False}},
-            datasets=OGBENCH,
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(
-            Config(width=64, latent_size=32, learning_rate=1e-3, alpha=0.03),
-            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -154,6 +127,32 @@ class CRL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.act(step.observations, step.goals)
+
+    search_space = {"alpha": (0.03, 0.1, 0.3, 3.0)}
+    OGBENCH: Changes = {  # the authors' settings; a later match wins
+        "ogbench/pointmaze-*": {"alpha": 0.03},
+        "ogbench/*antmaze-*": {"alpha": 0.1},
+        "ogbench/*humanoidmaze-*": {"alpha": 0.1, "discount": 0.995},
+        "ogbench/antsoccer-*": {"alpha": 0.3},
+        "ogbench/*-play-*": {"alpha": 3.0},
+        "ogbench/*-noisy-*": {"alpha": 0.1},
+        "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
+        "ogbench/*-explore-*": {"actor_anywhere": 1.0, "alpha": 0.003},
+        "ogbench/*-giant-*": {"discount": 0.995},
+    }
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024),
+            steps=1_000_000,
+            domains={"ogbench": {"standardize_observations": False}},
+            datasets=OGBENCH,
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(
+            Config(width=64, latent_size=32, learning_rate=1e-3, alpha=0.03),
+            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -118,33 +118,6 @@ class DecisionDiffuser(offbench.Agent):
     return_high: Tensor
     time_scale: Tensor
     claims = {"conditioning": True, "two_modes": True}
-    search_space = {"guidance": (1.2, 3.0), "horizon": (2, 4)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=64),
-            steps=1_000_000,
-            domains={"unknown": {"evenness": 0.7}},
-            datasets={"hopper-medium-expert-v2": {"target_return": 360.0}},
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                horizon=4,
-                plan_changes=True,
-                tell_time=True,
-                diffusion_steps=10,
-                network="mlp",
-                width=96,
-                depth=2,
-                embedding=16,
-                inverse_width=128,
-                average_rate=0.01,
-                learning_rate=2e-3,
-                decay_learning_rate=True,
-            ),
-            domains={"unknown": {"evenness": 0.7}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -236,6 +209,34 @@ class DecisionDiffuser(offbench.Agent):
         )
         first_move = torch.cat([present[:, 0], future[:, 0]], dim=-1)
         return self.averaged_model.inverse(first_move).clamp(-1, 1)
+
+    search_space = {"guidance": (1.2, 3.0), "horizon": (2, 4)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=64),
+            steps=1_000_000,
+            domains={"unknown": {"evenness": 0.7}},
+            datasets={"hopper-medium-expert-v2": {"target_return": 360.0}},
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                horizon=4,
+                plan_changes=True,
+                tell_time=True,
+                diffusion_steps=10,
+                network="mlp",
+                width=96,
+                depth=2,
+                embedding=16,
+                inverse_width=128,
+                average_rate=0.01,
+                learning_rate=2e-3,
+                decay_learning_rate=True,
+            ),
+            domains={"unknown": {"evenness": 0.7}},
+        ),
+    }
 
 
 if __name__ == "__main__":

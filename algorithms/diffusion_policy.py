@@ -91,28 +91,6 @@ class DiffusionPolicy(offbench.Agent):
     config: Config
     takes_images = imitates = True
     claims = {"stitching": False, "two_modes": True}
-    search_space = {"played": (1, 2), "context": (1, 2)}
-    presets = {
-        "paper": Preset(
-            Config(),
-            steps=200_000,
-            images={"*": {"encoder": "impala", "crop": 1.0, "batch_size": 64}},
-        ),
-        "small": Preset(
-            Config(
-                chunk=4,
-                played=1,
-                context=2,
-                diffusion_steps=10,
-                network="mlp",
-                width=80,
-                depth=2,
-                embedding=16,
-                learning_rate=2e-3,
-                warmup_steps=100,
-            )
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -163,6 +141,29 @@ class DiffusionPolicy(offbench.Agent):
         memory["chunk"] = chunk
         position = config.context - 1 + times % config.played
         return chunk.gather(1, position.expand(-1, 1, shape[-1])).squeeze(1)
+
+    search_space = {"played": (1, 2), "context": (1, 2)}
+    presets = {
+        "paper": Preset(
+            Config(),
+            steps=200_000,
+            images={"*": {"encoder": "impala", "crop": 1.0, "batch_size": 64}},
+        ),
+        "small": Preset(
+            Config(
+                chunk=4,
+                played=1,
+                context=2,
+                diffusion_steps=10,
+                network="mlp",
+                width=80,
+                depth=2,
+                embedding=16,
+                learning_rate=2e-3,
+                warmup_steps=100,
+            )
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -75,45 +75,6 @@ def _antmaze(eta: float, max_grad_norm: float, **others: Any) -> dict[str, Any]:
     return {"eta": eta, "max_grad_norm": max_grad_norm, **others}
 
 
-PAPER_DOMAINS: dict[str, dict[str, Any]] = {
-    "antmaze": {
-        "steps": 1_000_000,
-        "eta": 2.0,
-        "backup_actions": 10,
-        "reward_scale": 4.0,
-        "reward_shift": -2.0,
-    },
-    "adroit": {
-        "steps": 1_000_000,
-        "eta": 0.15,
-        "actor_learning_rate": 3e-5,
-        "max_grad_norm": 7.0,
-        "reward_normalization": "standard",
-    },
-    "kitchen": {"steps": 1_000_000, "eta": 0.005, "max_grad_norm": 10.0},
-    "unknown": {"reward_normalization": "rms"},
-}
-PAPER_DATASETS: dict[str, dict[str, Any]] = {
-    **{
-        f"{task}-{quality}-v2": {"max_grad_norm": norm}
-        for task, norms in [
-            ("halfcheetah", (9, 2, 7)),
-            ("hopper", (9, 4, 5)),
-            ("walker2d", (1, 4, 5)),
-        ]
-        for quality, norm in zip(["medium", "medium-replay", "medium-expert"], norms, strict=True)
-    },
-    "antmaze-umaze-v2": _antmaze(0.5, 2, backup_actions=1),
-    "antmaze-umaze-diverse-v2": _antmaze(2, 3),
-    "antmaze-medium-play-v2": _antmaze(2, 2, actor_learning_rate=1e-3),
-    "antmaze-medium-diverse-v2": _antmaze(3, 1),
-    "antmaze-large-play-v2": _antmaze(4.5, 10),
-    "antmaze-large-diverse-v2": _antmaze(3.5, 7),
-    "pen-cloned-v1": {"eta": 0.1, "max_grad_norm": 8.0},
-    "kitchen-complete-v0": {"steps": 250_000, "max_grad_norm": 9.0},
-}
-
-
 class Actor(nn.Module):
     """ε(aᵏ, s, k), and the actions that it denoises its way to."""
 
@@ -141,30 +102,6 @@ class Actor(nn.Module):
 class DiffusionQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"eta": (0.1, 0.3, 1.0, 3.0)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False, decay_learning_rate=False),
-            steps=2_000_000,
-            domains=PAPER_DOMAINS,
-            datasets=PAPER_DATASETS,
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                eta=0.3,
-                target_rate=0.02,
-                average_period=1,
-                average_start=0,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -236,6 +173,68 @@ class DiffusionQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"eta": (0.1, 0.3, 1.0, 3.0)}
+    PAPER_DOMAINS: dict[str, dict[str, Any]] = {
+        "antmaze": {
+            "steps": 1_000_000,
+            "eta": 2.0,
+            "backup_actions": 10,
+            "reward_scale": 4.0,
+            "reward_shift": -2.0,
+        },
+        "adroit": {
+            "steps": 1_000_000,
+            "eta": 0.15,
+            "actor_learning_rate": 3e-5,
+            "max_grad_norm": 7.0,
+            "reward_normalization": "standard",
+        },
+        "kitchen": {"steps": 1_000_000, "eta": 0.005, "max_grad_norm": 10.0},
+    }
+    PAPER_DATASETS: dict[str, dict[str, Any]] = {
+        **{
+            f"{task}-{quality}-v2": {"max_grad_norm": norm}
+            for task, norms in [
+                ("halfcheetah", (9, 2, 7)),
+                ("hopper", (9, 4, 5)),
+                ("walker2d", (1, 4, 5)),
+            ]
+            for quality, norm in zip(
+                ["medium", "medium-replay", "medium-expert"], norms, strict=True
+            )
+        },
+        "antmaze-umaze-v2": _antmaze(0.5, 2, backup_actions=1),
+        "antmaze-umaze-diverse-v2": _antmaze(2, 3),
+        "antmaze-medium-play-v2": _antmaze(2, 2, actor_learning_rate=1e-3),
+        "antmaze-medium-diverse-v2": _antmaze(3, 1),
+        "antmaze-large-play-v2": _antmaze(4.5, 10),
+        "antmaze-large-diverse-v2": _antmaze(3.5, 7),
+        "pen-cloned-v1": {"eta": 0.1, "max_grad_norm": 8.0},
+        "kitchen-complete-v0": {"steps": 250_000, "max_grad_norm": 9.0},
+    }
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False, decay_learning_rate=False),
+            steps=2_000_000,
+            domains=PAPER_DOMAINS,
+            datasets=PAPER_DATASETS,
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                eta=0.3,
+                target_rate=0.02,
+                average_period=1,
+                average_start=0,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                critic_learning_rate=1e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

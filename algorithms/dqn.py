@@ -41,18 +41,6 @@ class DQN(offbench.Agent):
     config: Config
     action_types = ("discrete",)
     claims = {"values": True, "stitching": True}
-    search_space = {"double": (False, True), "n_steps": (1, 3)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=64),
-            steps=1_000_000,
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-        "small": Preset(
-            Config(target_rate=0.02, width=128, learning_rate=1e-3),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -89,6 +77,17 @@ class DQN(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critic(observations).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+    search_space = {"double": (False, True), "n_steps": (1, 3)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=64),
+            steps=1_000_000,
+        ),
+        "small": Preset(
+            Config(target_rate=0.02, width=128, learning_rate=1e-3),
+        ),
+    }
 
 
 if __name__ == "__main__":

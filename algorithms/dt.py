@@ -90,40 +90,6 @@ class DecisionTransformer(offbench.Agent):
     action_types = ("continuous", "discrete")
     reads_rewards = True
     claims = {"conditioning": True}
-    search_space = {"context": (2, 4), "learning_rate": (2e-3, 5e-3)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=64, time_std=1.0),
-            steps=100_000,
-            domains={
-                "locomotion": {"return_scale": 1000.0},
-                "unknown": {"return_scale": None},
-            },
-            tasks={
-                "halfcheetah": {"target_return": 12_000.0},
-                "hopper": {"target_return": 3600.0},
-                "walker2d": {"target_return": 5000.0},
-                "maze2d": {"target_return": 280.0, "return_scale": 1.0},
-                "antmaze": {"target_return": 1.0, "return_scale": 1.0},
-                "pen": {"target_return": 3100.0, "return_scale": 1.0},
-                "door": {"target_return": 2900.0, "return_scale": 1.0},
-                "hammer": {"target_return": 12_800.0, "return_scale": 1.0},
-                "relocate": {"target_return": 4300.0, "return_scale": 1.0},
-            },
-        ),
-        "small": Preset(
-            Config(
-                batch_size=64,
-                context=4,
-                width=64,
-                depth=2,
-                dropout=0.0,
-                learning_rate=2e-3,
-                warmup_steps=200,
-                decay_learning_rate=True,
-            )
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -187,6 +153,41 @@ class DecisionTransformer(offbench.Agent):
             output = self.model(**real, first=last)[:, 0]
         actions = output.argmax(-1) if self.info.discrete else torch.tanh(output)
         return history.decide("actions", actions)
+
+    search_space = {"context": (2, 4), "learning_rate": (2e-3, 5e-3)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=64, time_std=1.0),
+            steps=100_000,
+            domains={
+                "locomotion": {"return_scale": 1000.0},
+                "unknown": {"return_scale": None},
+            },
+            tasks={
+                "halfcheetah": {"target_return": 12_000.0},
+                "hopper": {"target_return": 3600.0},
+                "walker2d": {"target_return": 5000.0},
+                "maze2d": {"target_return": 280.0, "return_scale": 1.0},
+                "antmaze": {"target_return": 1.0, "return_scale": 1.0},
+                "pen": {"target_return": 3100.0, "return_scale": 1.0},
+                "door": {"target_return": 2900.0, "return_scale": 1.0},
+                "hammer": {"target_return": 12_800.0, "return_scale": 1.0},
+                "relocate": {"target_return": 4300.0, "return_scale": 1.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=64,
+                context=4,
+                width=64,
+                depth=2,
+                dropout=0.0,
+                learning_rate=2e-3,
+                warmup_steps=200,
+                decay_learning_rate=True,
+            )
+        ),
+    }
 
 
 if __name__ == "__main__":

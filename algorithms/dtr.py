@@ -68,28 +68,6 @@ class DTR(offbench.Agent):
     return_scale: Tensor
     run_length: Tensor
     claims = {"conditioning": True}
-    search_space = {"eta": (0.3, 3.0), "context": (2, 4)}
-    presets = {
-        "paper": Preset(Config(), steps=100_000),
-        "small": Preset(
-            Config(
-                batch_size=64,
-                eta=0.3,
-                tries=2,
-                target_rate=0.02,
-                context=3,
-                width=64,
-                depth=1,
-                critic_depth=2,
-                heads=1,
-                dropout=0.0,
-                learning_rate=2e-3,
-                warmup_steps=200,
-            ),
-            # Q would pull every action towards the highest return, whatever was asked for.
-            checks={"conditioning": {"eta": 0.0}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -194,6 +172,29 @@ class DTR(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"eta": (0.3, 3.0), "context": (2, 4)}
+    presets = {
+        "paper": Preset(Config(), steps=100_000),
+        "small": Preset(
+            Config(
+                batch_size=64,
+                eta=0.3,
+                tries=2,
+                target_rate=0.02,
+                context=3,
+                width=64,
+                depth=1,
+                critic_depth=2,
+                heads=1,
+                dropout=0.0,
+                learning_rate=2e-3,
+                warmup_steps=200,
+            ),
+            # Q would pull every action towards the highest return, whatever was asked for.
+            checks={"conditioning": {"eta": 0.0}},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ from offbench.agent import (
 from offbench.nn import (
     Adam,
     Critics,
-    TanhGaussian,
+    SoftActor,
     frozen_copy,
     mlp,
     polyak_update,
@@ -57,39 +57,9 @@ class Config(TDConfig):
     critic_learning_rate: PositiveFloat = 3e-4  # Adam's step size
 
 
-class EDAC(offbench.Agent):
+class EDAC(SoftActor, offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True}
-    search_space = {"critics": (10, 30), "eta": (1.0, 100.0)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False, first_bound=1 / 16),
-            steps=3_000_000,
-            domains={
-                "maze": {"eta": 0.1},
-                "adroit": {"critics": 50, "eta": 200.0},
-                "unknown": {"reward_normalization": "rms"},
-            },
-            tasks={"hopper": {"critics": 50}, "pen": {"critics": 20, "eta": 10.0}},
-            datasets={
-                "halfcheetah-medium-expert-v2": {"eta": 5.0},
-                "walker2d-medium-expert-v2": {"eta": 5.0},
-                "pen-human-v1": {"eta": 1000.0},
-            },
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                eta=100.0,  # in a short run the TD errors stay large, and would drown η = 1
-                target_rate=0.01,
-                width=64,
-                depth=2,
-                actor_learning_rate=1e-3,
-                critic_learning_rate=2e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -101,33 +71,24 @@ class EDAC(offbench.Agent):
             nn.init.uniform_(next(critics.parameters()), -config.first_bound, config.first_bound)
         self.critics = start_near_zero(critics, 3e-3)
         self.target_critics = frozen_copy(self.critics)
-        self.log_entropy_weight = nn.Parameter(torch.zeros(()))
         self.actor_optimizer = Adam(self.actor.parameters(), config.actor_learning_rate)
-        self.entropy_optimizer = Adam([self.log_entropy_weight], config.actor_learning_rate)
+        self.add_entropy_weight(config.actor_learning_rate)
         self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
 
     def sample(self, data: Data) -> Transitions:
         return data.transitions(self.config.batch_size, self.config.n_steps, self.config.discount)
 
-    def policy(self, observations: Tensor) -> TanhGaussian:
-        mean, log_std = self.actor(observations).chunk(2, dim=-1)
-        return TanhGaussian(mean, log_std.clamp(-5, 2))
-
     def actor_loss(self, batch: Transitions, actions: Tensor, log_prob: Tensor) -> Tensor:
         """α·log π(ã|s) − minᵢ Qᵢ(s, ã)"""
         q = self.q_value(batch.observations, actions)
-        return (self.log_entropy_weight.exp().detach() * log_prob - q).mean()
-
-    def entropy_loss(self, log_prob: Tensor) -> Tensor:
-        """Tunes α until the policy's entropy is −dim(A)."""
-        return -self.log_entropy_weight * (log_prob.detach() - self.info.action_size).mean()
+        return (self.entropy_weight() * log_prob - q).mean()
 
     @torch.no_grad()
     def target(self, batch: Transitions) -> Tensor:
         """y = r + γ(1 − d)·[minᵢ Q̄ᵢ(s′, a′) − α·log π(a′|s′)]"""
         next_actions, log_prob = self.policy(batch.next_observations).sample()
         next_q = self.target_critics(batch.next_observations, next_actions).amin(0)
-        next_value = next_q - self.log_entropy_weight.exp() * log_prob
+        next_value = next_q - self.entropy_weight() * log_prob
         return batch.rewards + self.config.discount * (1 - batch.terminals) * next_value
 
     def diversity_loss(self, q: Tensor, actions: Tensor) -> Tensor:
@@ -159,14 +120,40 @@ class EDAC(offbench.Agent):
             "entropy": -log_prob.mean(),
         }
 
-    def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.policy(step.observations).mode
-
     def explore(self, step: Step, memory: Memory) -> Tensor:
         return self.policy(step.observations).sample()[0]
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"critics": (10, 30), "eta": (1.0, 100.0)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False, first_bound=1 / 16),
+            steps=3_000_000,
+            domains={
+                "maze": {"eta": 0.1},
+                "adroit": {"critics": 50, "eta": 200.0},
+            },
+            tasks={"hopper": {"critics": 50}, "pen": {"critics": 20, "eta": 10.0}},
+            datasets={
+                "halfcheetah-medium-expert-v2": {"eta": 5.0},
+                "walker2d-medium-expert-v2": {"eta": 5.0},
+                "pen-human-v1": {"eta": 1000.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                eta=100.0,  # in a short run the TD errors stay large, and would drown η = 1
+                target_rate=0.01,
+                width=64,
+                depth=2,
+                actor_learning_rate=1e-3,
+                critic_learning_rate=2e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

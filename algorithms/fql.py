@@ -57,58 +57,9 @@ class Config(TDConfig):
     critic_learning_rate: PositiveFloat = 3e-4  # Adam's step size
 
 
-OGBENCH = single_tasks(
-    {"alpha": 300.0, "normalize_q": False, "pessimistic": False},  # cube and scene
-    {
-        "puzzle-*": {"alpha": 1000.0},
-        "puzzle-3x3-*-sparse": {"alpha": 100.0},  # from Q-chunking's Table 4
-        "antmaze-*": {"alpha": 10.0, "pessimistic": True},
-        "antmaze-giant-*": {"discount": 0.995},
-        "humanoidmaze-*": {"alpha": 30.0, "discount": 0.995},
-        "antsoccer-*": {"alpha": 10.0, "discount": 0.995},
-    },
-)
-
-
 class FQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"alpha": (0.03, 0.1, 0.3, 1.0)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=500_000,
-            domains={
-                "antmaze": {"alpha": 10.0, "normalize_q": False, "reward_shift": -1.0},
-                "adroit": {"alpha": 30_000.0, "normalize_q": False, "pessimistic": True},
-                "unknown": {"reward_normalization": "rms"},
-            },
-            tasks={"pen": {"alpha": 10_000.0}},
-            datasets={
-                "antmaze-large-play-v2": {"alpha": 3.0},
-                "antmaze-large-diverse-v2": {"alpha": 3.0},
-                "pen-expert-v1": {"alpha": 3000.0},
-                "hammer-cloned-v1": {"alpha": 10_000.0},
-                "relocate-human-v1": {"alpha": 10_000.0},
-                **OGBENCH,
-            },
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                alpha=0.3,
-                pessimistic=True,
-                target_rate=0.01,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -194,6 +145,51 @@ class FQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).mean(0)
+
+    search_space = {"alpha": (0.03, 0.1, 0.3, 1.0)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=500_000,
+            domains={
+                "antmaze": {"alpha": 10.0, "normalize_q": False, "reward_shift": -1.0},
+                "adroit": {"alpha": 30_000.0, "normalize_q": False, "pessimistic": True},
+            },
+            tasks={"pen": {"alpha": 10_000.0}},
+            datasets={
+                "antmaze-large-play-v2": {"alpha": 3.0},
+                "antmaze-large-diverse-v2": {"alpha": 3.0},
+                "pen-expert-v1": {"alpha": 3000.0},
+                "hammer-cloned-v1": {"alpha": 10_000.0},
+                "relocate-human-v1": {"alpha": 10_000.0},
+                **single_tasks(
+                    {"alpha": 300.0, "normalize_q": False, "pessimistic": False},  # cube and scene
+                    {
+                        "puzzle-*": {"alpha": 1000.0},
+                        "puzzle-3x3-*-sparse": {"alpha": 100.0},  # from Q-chunking's Table 4
+                        "antmaze-*": {"alpha": 10.0, "pessimistic": True},
+                        "antmaze-giant-*": {"discount": 0.995},
+                        "humanoidmaze-*": {"alpha": 30.0, "discount": 0.995},
+                        "antsoccer-*": {"alpha": 10.0, "discount": 0.995},
+                    },
+                ),
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                alpha=0.3,
+                pessimistic=True,
+                target_rate=0.01,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

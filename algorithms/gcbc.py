@@ -41,16 +41,6 @@ class GCBC(offbench.Agent):
     action_types = ("continuous", "discrete")
     takes_goals = takes_images = imitates = True
     claims = {"goals": False}
-    search_space = {"learning_rate": (3e-4, 1e-3), "width": (64, 128)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024),
-            steps=1_000_000,
-            domains={"ogbench": {"standardize_observations": False}},
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(Config(width=64, learning_rate=1e-3), datasets=SMALL_ON_OGBENCH),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -73,6 +63,17 @@ class GCBC(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.act(step.observations, step.goals)
+
+    search_space = {"learning_rate": (3e-4, 1e-3), "width": (64, 128)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024),
+            steps=1_000_000,
+            domains={"ogbench": {"standardize_observations": False}},
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(Config(width=64, learning_rate=1e-3), datasets=SMALL_ON_OGBENCH),
+    }
 
 
 if __name__ == "__main__":

@@ -53,38 +53,11 @@ class Config(PixelConfig):
     learning_rate: PositiveFloat = 3e-4  # for Q, V and the actor
 
 
-OGBENCH: Changes = {  # the authors' settings; a later match wins
-    "ogbench/pointmaze-*": {"alpha": 0.003},
-    "ogbench/*antmaze-*": {"alpha": 0.3},
-    "ogbench/*humanoidmaze-*": {"alpha": 0.1, "discount": 0.995},
-    "ogbench/antsoccer-*": {"alpha": 0.1},
-    "ogbench/*-play-*": {"alpha": 1.0},
-    "ogbench/*-noisy-*": {"alpha": 0.03},
-    "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
-    "ogbench/*-explore-*": {"actor_anywhere": 1.0, "alpha": 0.01},
-    "ogbench/*-giant-*": {"discount": 0.995},
-}
-
-
 class GCIQL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
     takes_goals = takes_images = imitates = True  # its rewards come from the goals
     claims = {"goals": True}
-    search_space = {"alpha": (0.003, 0.03, 0.3, 1.0)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024),
-            steps=1_000_000,
-            domains={"ogbench": {"standardize_observations": False}},
-            datasets=OGBENCH,
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(
-            Config(width=64, learning_rate=1e-3, target_rate=0.05, alpha=0.03),
-            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -158,6 +131,32 @@ class GCIQL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.act(step.observations, step.goals)
+
+    search_space = {"alpha": (0.003, 0.03, 0.3, 1.0)}
+    OGBENCH: Changes = {  # the authors' settings; a later match wins
+        "ogbench/pointmaze-*": {"alpha": 0.003},
+        "ogbench/*antmaze-*": {"alpha": 0.3},
+        "ogbench/*humanoidmaze-*": {"alpha": 0.1, "discount": 0.995},
+        "ogbench/antsoccer-*": {"alpha": 0.1},
+        "ogbench/*-play-*": {"alpha": 1.0},
+        "ogbench/*-noisy-*": {"alpha": 0.03},
+        "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
+        "ogbench/*-explore-*": {"actor_anywhere": 1.0, "alpha": 0.01},
+        "ogbench/*-giant-*": {"discount": 0.995},
+    }
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024),
+            steps=1_000_000,
+            domains={"ogbench": {"standardize_observations": False}},
+            datasets=OGBENCH,
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(
+            Config(width=64, learning_rate=1e-3, target_rate=0.05, alpha=0.03),
+            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -50,34 +50,11 @@ class Config(PixelConfig):
     learning_rate: PositiveFloat = 3e-4  # for V and the actor
 
 
-OGBENCH: Changes = {  # the authors' settings; a later match wins
-    "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
-    "ogbench/*-explore-*": {"actor_anywhere": 1.0},
-    "ogbench/powderworld-*": {"beta": 3.0},
-    "ogbench/*-giant-*": {"discount": 0.995},
-    "ogbench/*humanoidmaze-*": {"discount": 0.995},
-}
-
-
 class GCIVL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
     takes_goals = takes_images = imitates = True  # its rewards come from the goals
     claims = {"goals": True}
-    search_space = {"beta": (3.0, 10.0), "actor_anywhere": (0.0, 0.5)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024),
-            steps=1_000_000,
-            domains={"ogbench": {"standardize_observations": False}},
-            datasets=OGBENCH,
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(
-            Config(width=64, learning_rate=1e-3, target_rate=0.05),
-            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -133,6 +110,28 @@ class GCIVL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.act(step.observations, step.goals)
+
+    search_space = {"beta": (3.0, 10.0), "actor_anywhere": (0.0, 0.5)}
+    OGBENCH: Changes = {  # the authors' settings; a later match wins
+        "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
+        "ogbench/*-explore-*": {"actor_anywhere": 1.0},
+        "ogbench/powderworld-*": {"beta": 3.0},
+        "ogbench/*-giant-*": {"discount": 0.995},
+        "ogbench/*humanoidmaze-*": {"discount": 0.995},
+    }
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024),
+            steps=1_000_000,
+            domains={"ogbench": {"standardize_observations": False}},
+            datasets=OGBENCH,
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(
+            Config(width=64, learning_rate=1e-3, target_rate=0.05),
+            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
+        ),
+    }
 
 
 if __name__ == "__main__":

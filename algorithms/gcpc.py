@@ -85,25 +85,6 @@ class GCPC(offbench.Agent):
     goal_scale: Tensor
     longest_episode: Tensor
     claims = {"conditioning": True}
-    search_space = {"past": (2, 5), "future": (4, 12)}
-    presets = {
-        "paper": Preset(Config(batch_size=1024), steps=100_000),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                past=2,
-                future=4,
-                slots=2,
-                width=32,
-                depth=1,
-                heads=2,
-                dropout=0.0,
-                actor_width=192,
-                coding_learning_rate=3e-3,
-                decay_learning_rate=True,
-            )
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -179,6 +160,26 @@ class GCPC(offbench.Agent):
         rate = (self.info.return_top if target is None else target) / self.longest_episode
         goals = (rate / self.goal_scale).expand(len(present), 1)
         return self.policy(memory["past"], ages <= step.timesteps.unsqueeze(-1), goals)
+
+    search_space = {"past": (2, 5), "future": (4, 12)}
+    presets = {
+        "paper": Preset(Config(batch_size=1024), steps=100_000),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                past=2,
+                future=4,
+                slots=2,
+                width=32,
+                depth=1,
+                heads=2,
+                dropout=0.0,
+                actor_width=192,
+                coding_learning_rate=3e-3,
+                decay_learning_rate=True,
+            )
+        ),
+    }
 
 
 if __name__ == "__main__":

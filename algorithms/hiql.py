@@ -67,36 +67,11 @@ class Legs:
     goals: Tensor
 
 
-OGBENCH: Changes = {  # the authors' settings; a later match wins
-    "ogbench/*-play-*": {"subgoal_steps": 10},
-    "ogbench/*-noisy-*": {"subgoal_steps": 10},
-    "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
-    "ogbench/*-explore-*": {"actor_anywhere": 1.0, "high_beta": 10.0, "low_beta": 10.0},
-    "ogbench/*-giant-*": {"discount": 0.995},
-    "ogbench/*humanoidmaze-*": {"discount": 0.995, "subgoal_steps": 100},
-}
-
-
 class HIQL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
     takes_goals = takes_images = imitates = True  # its rewards come from the goals
     claims = {"goals": True}
-    search_space = {"subgoal_steps": (10, 25), "actor_anywhere": (0.0, 0.5)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024),
-            steps=1_000_000,
-            domains={"ogbench": {"standardize_observations": False}},
-            datasets=OGBENCH,
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(
-            Config(width=64, learning_rate=1e-3, target_rate=0.05),
-            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
-            checks={"goals": {"subgoal_steps": 1}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -188,6 +163,30 @@ class HIQL(offbench.Agent):
     def act(self, step: Step, memory: Memory) -> Tensor:
         code = self.rescale(self.high_actor(step.observations, step.goals))
         return self.low_actor.act(step.observations, code)
+
+    search_space = {"subgoal_steps": (10, 25), "actor_anywhere": (0.0, 0.5)}
+    OGBENCH: Changes = {  # the authors' settings; a later match wins
+        "ogbench/*-play-*": {"subgoal_steps": 10},
+        "ogbench/*-noisy-*": {"subgoal_steps": 10},
+        "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
+        "ogbench/*-explore-*": {"actor_anywhere": 1.0, "high_beta": 10.0, "low_beta": 10.0},
+        "ogbench/*-giant-*": {"discount": 0.995},
+        "ogbench/*humanoidmaze-*": {"discount": 0.995, "subgoal_steps": 100},
+    }
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024),
+            steps=1_000_000,
+            domains={"ogbench": {"standardize_observations": False}},
+            datasets=OGBENCH,
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(
+            Config(width=64, learning_rate=1e-3, target_rate=0.05),
+            datasets={**OGBENCH, **SMALL_ON_OGBENCH},
+            checks={"goals": {"subgoal_steps": 1}},
+        ),
+    }
 
 
 if __name__ == "__main__":

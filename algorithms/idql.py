@@ -93,39 +93,6 @@ class Actor(nn.Module):
 class IDQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"expectile": (0.7, 0.9), "candidates": (8, 32)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=512),
-            steps=3_000_000,
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "unknown": {"reward_normalization": "rms"},
-                "antmaze": {"expectile": 0.9, "reward_shift": -1.0},
-            },
-        ),
-        "small": Preset(
-            Config(
-                candidates=32,
-                target_rate=0.01,
-                average_rate=0.01,
-                width=128,
-                actor_width=64,
-                actor_depth=2,
-                actor_dropout=0.0,
-                embedding=4,
-                actor_learning_rate=3e-3,
-                critic_learning_rate=1e-3,
-            ),
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "unknown": {"reward_normalization": "rms"},
-                "maze": {"expectile": 0.8},
-            },
-            # Between two equally good modes, the best candidate is always from the same one.
-            checks={"two_modes": {"greedy": False}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -201,6 +168,38 @@ class IDQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"expectile": (0.7, 0.9), "candidates": (8, 32)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=512),
+            steps=3_000_000,
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "antmaze": {"expectile": 0.9, "reward_shift": -1.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                candidates=32,
+                target_rate=0.01,
+                average_rate=0.01,
+                width=128,
+                actor_width=64,
+                actor_depth=2,
+                actor_dropout=0.0,
+                embedding=4,
+                actor_learning_rate=3e-3,
+                critic_learning_rate=1e-3,
+            ),
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "maze": {"expectile": 0.8},
+            },
+            # Between two equally good modes, the best candidate is always from the same one.
+            checks={"two_modes": {"greedy": False}},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -62,30 +62,6 @@ class Config(TDConfig):
 class IFQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"expectile": (0.7, 0.9), "candidates": (8, 32)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=1_000_000,
-            domains={"antmaze": {"reward_shift": -1.0}, "unknown": {"reward_normalization": "rms"}},
-            datasets=single_tasks({}),
-        ),
-        "small": Preset(
-            Config(
-                expectile=0.7,
-                target_rate=0.01,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}, "maze": {"expectile": 0.8}},
-            # Between two equally good modes, the best candidate is always from the same one.
-            checks={"two_modes": {"candidates": 1}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -145,6 +121,33 @@ class IFQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"expectile": (0.7, 0.9), "candidates": (8, 32)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=1_000_000,
+            domains={
+                "antmaze": {"reward_shift": -1.0},
+            },
+            datasets=single_tasks({}),
+        ),
+        "small": Preset(
+            Config(
+                expectile=0.7,
+                target_rate=0.01,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+            domains={"maze": {"expectile": 0.8}},
+            # Between two equally good modes, the best candidate is always from the same one.
+            checks={"two_modes": {"candidates": 1}},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -71,43 +71,11 @@ class Config(TDConfig, PixelConfig):
     layer_norm: bool = False  # in Q and V, after each activation
 
 
-OGBENCH = single_tasks(
-    {"expectile": 0.9, "beta": 10.0, "depth": 4, "activation": "gelu", "layer_norm": True},
-    {"cube-single-*": {"beta": 1.0}, "cube-double-*": {"beta": 0.3}},
-)
-
-
 class IQL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
     takes_images = True
     claims = {"values": True, "stitching": True}
-    search_space = {"expectile": (0.7, 0.9), "beta": (3.0, 10.0)}
-    presets = {
-        "paper": Preset(
-            Config(),
-            steps=1_000_000,
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "unknown": {"reward_normalization": "rms"},
-                "antmaze": {"expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
-                "adroit": {"expectile": 0.8, "actor_dropout": 0.1},
-                "kitchen": {"beta": 0.5, "actor_dropout": 0.1},
-            },
-            datasets=OGBENCH,
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(
-            Config(
-                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.01
-            ),
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "unknown": {"reward_normalization": "rms"},
-                "maze": {"expectile": 0.8, "beta": 10.0},
-            },
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -177,6 +145,40 @@ class IQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"expectile": (0.7, 0.9), "beta": (3.0, 10.0)}
+    presets = {
+        "paper": Preset(
+            Config(),
+            steps=1_000_000,
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "antmaze": {"expectile": 0.9, "beta": 10.0, "reward_shift": -1.0},
+                "adroit": {"expectile": 0.8, "actor_dropout": 0.1},
+                "kitchen": {"beta": 0.5, "actor_dropout": 0.1},
+            },
+            datasets=single_tasks(
+                {
+                    "expectile": 0.9,
+                    "beta": 10.0,
+                    "depth": 4,
+                    "activation": "gelu",
+                    "layer_norm": True,
+                },
+                {"cube-single-*": {"beta": 1.0}, "cube-double-*": {"beta": 0.3}},
+            ),
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(
+            Config(
+                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.01
+            ),
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "maze": {"expectile": 0.8, "beta": 10.0},
+            },
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -121,41 +121,6 @@ class LDCQ(offbench.Agent):
     skill_mean: Tensor
     skill_std: Tensor
     claims = {"stitching": True, "two_modes": True}
-    search_space = {"horizon": (5, 10), "kl_weight": (0.05, 1.0)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=128),
-            steps=1_000_000,
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                horizon=10,
-                skill_size=4,
-                encoder="mlp",
-                diffusion_steps=5,
-                backup_candidates=8,
-                candidates=64,
-                skill_share=0.25,
-                prior_share=0.25,
-                stored=1024,
-                store_period=50,
-                rounds_kept=40,
-                discount=0.99,
-                target_rate=0.02,
-                width=96,
-                prior_width=64,
-                depth=2,
-                skill_learning_rate=2e-3,
-                prior_learning_rate=3e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-            # Routes are joined only between skills, and these tasks' episodes are short.
-            # Between two equally good modes, the best candidate is always from the same one.
-            checks={"stitching": {"horizon": 1}, "two_modes": {"horizon": 1, "candidates": 1}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -298,6 +263,40 @@ class LDCQ(offbench.Agent):
         skill = play_chunks(self.best_skill, self.config.horizon, step, memory)
         mean, _ = gaussian(self.skills.decoder(torch.cat([step.observations, skill], -1)))
         return mean.clamp(-1, 1)
+
+    search_space = {"horizon": (5, 10), "kl_weight": (0.05, 1.0)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=128),
+            steps=1_000_000,
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                horizon=10,
+                skill_size=4,
+                encoder="mlp",
+                diffusion_steps=5,
+                backup_candidates=8,
+                candidates=64,
+                skill_share=0.25,
+                prior_share=0.25,
+                stored=1024,
+                store_period=50,
+                rounds_kept=40,
+                discount=0.99,
+                target_rate=0.02,
+                width=96,
+                prior_width=64,
+                depth=2,
+                skill_learning_rate=2e-3,
+                prior_learning_rate=3e-3,
+            ),
+            # Routes are joined only between skills, and these tasks' episodes are short.
+            # Between two equally good modes, the best candidate is always from the same one.
+            checks={"stitching": {"horizon": 1}, "two_modes": {"horizon": 1, "candidates": 1}},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -61,32 +61,6 @@ class MBRCSL(offbench.Agent):
     return_scale: Tensor
     reads_rewards = True
     claims = {"stitching": True}
-    search_space = {"kept": (16, 64), "rollout_share": (0.1, 0.3)}
-    presets = {
-        "paper": Preset(
-            Config(model_share=0.87),
-            steps=100_000,
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-        "small": Preset(
-            Config(
-                model_share=0.5,
-                members=3,
-                elites=3,
-                model_width=96,
-                model_depth=3,
-                model_learning_rate=5e-3,
-                rollout_share=0.2,
-                rollouts=128,
-                kept=64,
-                diffusion_steps=5,
-                clone_width=48,
-                width=128,
-                learning_rate=2e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -203,6 +177,31 @@ class MBRCSL(offbench.Agent):
         wish = torch.where(self.kept_returns[0] > NEVER, self.kept_returns[0], self.logged_best)
         memory["to_go"] = torch.where(step.timesteps == 0, wish, to_go)
         return self.policy(step.observations, memory["to_go"]).clamp(-1, 1)
+
+    search_space = {"kept": (16, 64), "rollout_share": (0.1, 0.3)}
+    presets = {
+        "paper": Preset(
+            Config(model_share=0.87),
+            steps=100_000,
+        ),
+        "small": Preset(
+            Config(
+                model_share=0.5,
+                members=3,
+                elites=3,
+                model_width=96,
+                model_depth=3,
+                model_learning_rate=5e-3,
+                rollout_share=0.2,
+                rollouts=128,
+                kept=64,
+                diffusion_steps=5,
+                clone_width=48,
+                width=128,
+                learning_rate=2e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 import offbench
@@ -27,11 +27,9 @@ from offbench.agent import (
     Data,
     Fraction,
     Info,
-    Memory,
     Metrics,
     Preset,
     RolloutConfig,
-    Step,
     Transitions,
 )
 from offbench.nn import (
@@ -39,7 +37,7 @@ from offbench.nn import (
     Critics,
     Dynamics,
     Imagination,
-    TanhGaussian,
+    SoftActor,
     cosine_decay,
     frozen_copy,
     mlp,
@@ -65,47 +63,10 @@ class Config(RolloutConfig):
             raise ValueError("it takes two elites or more to disagree")
 
 
-class MOBILE(offbench.Agent):
+class MOBILE(SoftActor, offbench.Agent):
     config: Config
     reusable = {"dynamics": {"model_share": 0.0}}
     claims = {"values": True, "stitching": True}
-    search_space = {"rollout_length": (1, 5), "penalty": (0.5, 2.5)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=3_330_000,
-            domains={
-                "locomotion": {"target_floor": 0.0},
-                "unknown": {"reward_normalization": "rms", "target_floor": None},
-            },
-            tasks={"hopper": {"penalty": 1.5}},
-            datasets={
-                "halfcheetah-medium-replay-v2": {"penalty": 0.1},
-                "halfcheetah-medium-expert-v2": {"penalty": 2.0},
-                "hopper-medium-replay-v2": {"penalty": 0.1},
-            },
-        ),
-        "small": Preset(
-            Config(
-                model_share=0.2,
-                members=4,
-                elites=3,
-                model_width=96,
-                model_depth=3,
-                model_learning_rate=5e-3,
-                rollouts=1000,
-                rollout_period=100,
-                rounds_kept=10,
-                draws=1,
-                target_rate=0.02,
-                width=128,
-                actor_learning_rate=2e-3,
-                critic_learning_rate=2e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-            checks={"values": {"penalty": 0.0}},  # with one draw, U holds the model's noise too
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -114,11 +75,10 @@ class MOBILE(offbench.Agent):
         self.actor = mlp(info.observation_size, 2 * info.action_size, *sizes)
         self.critics = Critics(info.observation_size, info.action_size, *sizes)
         self.target_critics = frozen_copy(self.critics)
-        self.log_entropy_weight = nn.Parameter(torch.zeros(()))
         schedule = cosine_decay(info.steps - self.dynamics.updates)
         rate = config.actor_learning_rate
         self.actor_optimizer = Adam(self.actor.parameters(), rate, schedule=schedule)
-        self.entropy_optimizer = Adam([self.log_entropy_weight], rate)
+        self.add_entropy_weight(rate)
         self.critic_optimizer = Adam(self.critics.parameters(), config.critic_learning_rate)
 
     def prepare(self, data: Data) -> None:
@@ -131,10 +91,6 @@ class MOBILE(offbench.Agent):
         if (since := step - self.dynamics.updates) < 0:
             return "model"
         return "policy" if since % self.config.rollout_period else "rollout"
-
-    def policy(self, observations: Tensor) -> TanhGaussian:
-        mean, log_std = self.actor(observations).chunk(2, dim=-1)
-        return TanhGaussian(mean, log_std.clamp(-5, 2))
 
     @torch.no_grad()
     def roll_out(self, starts: Tensor) -> Metrics:
@@ -173,11 +129,7 @@ class MOBILE(offbench.Agent):
     def actor_loss(self, observations: Tensor, actions: Tensor, log_prob: Tensor) -> Tensor:
         """α·log π(ã|s) − min Q(s, ã), with α at most 1"""
         q = self.q_value(observations, actions)
-        return (self.log_entropy_weight.exp().detach().clamp(max=1) * log_prob - q).mean()
-
-    def entropy_loss(self, log_prob: Tensor) -> Tensor:
-        """Tunes α until the policy's entropy is −dim(A)."""
-        return -self.log_entropy_weight * (log_prob.detach() - self.info.action_size).mean()
+        return (self.entropy_weight(cap=1) * log_prob - q).mean()
 
     def improve(self, logged: Transitions) -> Metrics:
         batch = self.imagined.after(logged)
@@ -197,11 +149,45 @@ class MOBILE(offbench.Agent):
             return self.dynamics.fit(batch)
         return self.roll_out(batch) if phase == "rollout" else self.improve(batch)
 
-    def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.policy(step.observations).mode
-
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"rollout_length": (1, 5), "penalty": (0.5, 2.5)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=3_330_000,
+            domains={
+                "locomotion": {"target_floor": 0.0},
+                "unknown": {"target_floor": None},
+            },
+            tasks={"hopper": {"penalty": 1.5}},
+            datasets={
+                "halfcheetah-medium-replay-v2": {"penalty": 0.1},
+                "halfcheetah-medium-expert-v2": {"penalty": 2.0},
+                "hopper-medium-replay-v2": {"penalty": 0.1},
+            },
+        ),
+        "small": Preset(
+            Config(
+                model_share=0.2,
+                members=4,
+                elites=3,
+                model_width=96,
+                model_depth=3,
+                model_learning_rate=5e-3,
+                rollouts=1000,
+                rollout_period=100,
+                rounds_kept=10,
+                draws=1,
+                target_rate=0.02,
+                width=128,
+                actor_learning_rate=2e-3,
+                critic_learning_rate=2e-3,
+            ),
+            checks={"values": {"penalty": 0.0}},  # with one draw, U holds the model's noise too
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -89,25 +89,6 @@ class MTM(offbench.Agent):
     rate_mean: Tensor
     rate_std: Tensor
     claims = {"conditioning": True}
-    search_space = {"context": (2, 4), "learning_rate": (1e-3, 3e-3)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=2048), steps=140_000, domains={"unknown": {"raise_target": True}}
-        ),
-        "small": Preset(
-            Config(
-                batch_size=64,
-                context=2,
-                width=64,
-                encoder_depth=1,
-                heads=2,
-                dropout=0.0,
-                learning_rate=3e-3,
-                warmup_steps=200,
-            ),
-            domains={"unknown": {"raise_target": True}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -194,6 +175,26 @@ class MTM(offbench.Agent):
         _, rebuilt = self.rebuild(observations, rates, actions, visible)
         memory["actions"][:, now] = rebuilt[-1][:, now].clamp(-1, 1)
         return memory["actions"][:, now].clone()
+
+    search_space = {"context": (2, 4), "learning_rate": (1e-3, 3e-3)}
+    presets = {
+        "paper": Preset(
+            Config(batch_size=2048), steps=140_000, domains={"unknown": {"raise_target": True}}
+        ),
+        "small": Preset(
+            Config(
+                batch_size=64,
+                context=2,
+                width=64,
+                encoder_depth=1,
+                heads=2,
+                dropout=0.0,
+                learning_rate=3e-3,
+                warmup_steps=200,
+            ),
+            domains={"unknown": {"raise_target": True}},
+        ),
+    }
 
 
 if __name__ == "__main__":

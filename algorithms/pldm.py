@@ -61,24 +61,6 @@ class PLDM(offbench.Agent):
     config: Config
     takes_goals = imitates = True  # it needs no rewards
     claims = {"goals": True}
-    search_space = {"horizon": (8, 16), "smoothness_weight": (0.7, 5.0)}
-    presets = {
-        "paper": Preset(Config(batch_size=64), steps=100_000),
-        "small": Preset(
-            Config(
-                batch_size=64,
-                window=5,
-                horizon=12,
-                plans=100,
-                plan_noise=0.7,
-                temperature=0.05,
-                code_size=16,
-                width=64,
-                learning_rate=3e-3,
-            ),
-            checks={"goals": {"horizon": 2}},  # a long plan outlasts this task's episodes
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -163,6 +145,25 @@ class PLDM(offbench.Agent):
         plan = (weights[..., None, None] * plans).sum(0)
         memory["plan"] = torch.cat([plan[:, 1:], plan[:, -1:]], 1)
         return plan[:, 0].clamp(-1, 1)
+
+    search_space = {"horizon": (8, 16), "smoothness_weight": (0.7, 5.0)}
+    presets = {
+        "paper": Preset(Config(batch_size=64), steps=100_000),
+        "small": Preset(
+            Config(
+                batch_size=64,
+                window=5,
+                horizon=12,
+                plans=100,
+                plan_noise=0.7,
+                temperature=0.05,
+                code_size=16,
+                width=64,
+                learning_rate=3e-3,
+            ),
+            checks={"goals": {"horizon": 2}},  # a long plan outlasts this task's episodes
+        ),
+    }
 
 
 if __name__ == "__main__":

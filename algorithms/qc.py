@@ -65,33 +65,6 @@ class Config(RewardConfig):
 class QC(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"chunk": (2, 5), "candidates": (4, 16)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=1_000_000,
-            domains={"antmaze": {"reward_shift": -1.0}, "unknown": {"reward_normalization": "rms"}},
-            datasets=single_tasks({}, {"puzzle-3x3-*": {"candidates": 64}}),
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                candidates=8,
-                flow_steps=5,
-                target_rate=0.01,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-            # Routes are joined only between chunks, and these tasks' episodes are short.
-            # Between two equally good modes, the best candidate is always from the same one.
-            checks={"stitching": {"chunk": 1}, "two_modes": {"chunk": 2, "candidates": 1}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -161,6 +134,35 @@ class QC(offbench.Agent):
         rest = self.proposals(observations)[..., self.info.action_size :]
         chunks = torch.cat([actions.expand(len(rest), -1, -1), rest], dim=-1)
         return self.critics(observations, chunks).mean(0).amax(0)
+
+    search_space = {"chunk": (2, 5), "candidates": (4, 16)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=1_000_000,
+            domains={
+                "antmaze": {"reward_shift": -1.0},
+            },
+            datasets=single_tasks({}, {"puzzle-3x3-*": {"candidates": 64}}),
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                candidates=8,
+                flow_steps=5,
+                target_rate=0.01,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+            # Routes are joined only between chunks, and these tasks' episodes are short.
+            # Between two equally good modes, the best candidate is always from the same one.
+            checks={"stitching": {"chunk": 1}, "two_modes": {"chunk": 2, "candidates": 1}},
+        ),
+    }
 
 
 if __name__ == "__main__":

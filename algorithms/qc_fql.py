@@ -66,35 +66,6 @@ class Config(RewardConfig):
 class QCFQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"chunk": (2, 5), "alpha": (0.3, 1.0)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=1_000_000,
-            domains={"antmaze": {"reward_shift": -1.0}, "unknown": {"reward_normalization": "rms"}},
-            datasets=single_tasks(
-                {"alpha": 300.0, "normalize_q": False},
-                {"cube-triple-*": {"alpha": 100.0}, "cube-quadruple-*": {"alpha": 100.0}},
-            ),
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                alpha=0.3,
-                pessimistic=True,
-                target_rate=0.01,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-            # Routes are joined only between chunks, and these tasks' episodes are short.
-            checks={"stitching": {"chunk": 1}, "two_modes": {"chunk": 2}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -175,6 +146,37 @@ class QCFQL(offbench.Agent):
         """Of the policy's chunk, made to begin with this action."""
         rest = self.plan(observations)[:, self.info.action_size :]
         return self.critics(observations, torch.cat([actions, rest], dim=-1)).mean(0)
+
+    search_space = {"chunk": (2, 5), "alpha": (0.3, 1.0)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=1_000_000,
+            domains={
+                "antmaze": {"reward_shift": -1.0},
+            },
+            datasets=single_tasks(
+                {"alpha": 300.0, "normalize_q": False},
+                {"cube-triple-*": {"alpha": 100.0}, "cube-quadruple-*": {"alpha": 100.0}},
+            ),
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                alpha=0.3,
+                pessimistic=True,
+                target_rate=0.01,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+            # Routes are joined only between chunks, and these tasks' episodes are short.
+            checks={"stitching": {"chunk": 1}, "two_modes": {"chunk": 2}},
+        ),
+    }
 
 
 if __name__ == "__main__":

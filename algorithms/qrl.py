@@ -72,36 +72,11 @@ class IntervalQuasimetric(nn.Module):
         return torch.lerp(lengths.amax(-1), lengths.mean(-1), self.mix.sigmoid())
 
 
-OGBENCH: Changes = {  # the authors' settings; a later match wins
-    "ogbench/pointmaze-*": {"alpha": 0.0003},
-    "ogbench/*antmaze-*": {"alpha": 0.003},
-    "ogbench/*humanoidmaze-*": {"alpha": 0.001},
-    "ogbench/antsoccer-*": {"alpha": 0.003},
-    "ogbench/*-play-*": {"alpha": 0.3},
-    "ogbench/*-noisy-*": {"alpha": 0.03},
-    "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
-    "ogbench/*-explore-*": {"actor_anywhere": 1.0, "alpha": 0.001},
-}
-
-
 class QRL(offbench.Agent):
     config: Config
     action_types = ("continuous", "discrete")
     takes_goals = takes_images = imitates = True  # it uses no rewards at all
     claims = {"goals": True}
-    search_space = {"alpha": (0.0003, 0.003, 0.03, 0.3)}
-    presets = {
-        "paper": Preset(
-            Config(batch_size=1024),
-            steps=1_000_000,
-            domains={"ogbench": {"standardize_observations": False}},
-            datasets=OGBENCH,
-            images=OGBENCH_PIXELS,
-        ),
-        "small": Preset(
-            Config(width=64, groups=4, learning_rate=1e-3), datasets={**OGBENCH, **SMALL_ON_OGBENCH}
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -177,6 +152,30 @@ class QRL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.act(step.observations, step.goals)
+
+    search_space = {"alpha": (0.0003, 0.003, 0.03, 0.3)}
+    OGBENCH: Changes = {  # the authors' settings; a later match wins
+        "ogbench/pointmaze-*": {"alpha": 0.0003},
+        "ogbench/*antmaze-*": {"alpha": 0.003},
+        "ogbench/*humanoidmaze-*": {"alpha": 0.001},
+        "ogbench/antsoccer-*": {"alpha": 0.003},
+        "ogbench/*-play-*": {"alpha": 0.3},
+        "ogbench/*-noisy-*": {"alpha": 0.03},
+        "ogbench/*-stitch-*": {"actor_anywhere": 0.5},
+        "ogbench/*-explore-*": {"actor_anywhere": 1.0, "alpha": 0.001},
+    }
+    presets = {
+        "paper": Preset(
+            Config(batch_size=1024),
+            steps=1_000_000,
+            domains={"ogbench": {"standardize_observations": False}},
+            datasets=OGBENCH,
+            images=OGBENCH_PIXELS,
+        ),
+        "small": Preset(
+            Config(width=64, groups=4, learning_rate=1e-3), datasets={**OGBENCH, **SMALL_ON_OGBENCH}
+        ),
+    }
 
 
 if __name__ == "__main__":

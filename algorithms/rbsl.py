@@ -72,11 +72,6 @@ class RbSL(offbench.Agent):
     takes_goals = imitates = True  # its rewards come from the goals
     needs_extras = ("cost",)
     claims = {"goals": True}
-    search_space = {"alpha": (0.0, 1.0), "cost_limit": (0.5, 0.95)}
-    presets = {
-        "paper": Preset(Config(batch_size=512), steps=250_000),
-        "small": Preset(Config(batch_size=128, target_rate=0.05, width=64, learning_rate=2e-3)),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -161,6 +156,12 @@ class RbSL(offbench.Agent):
             return direct
         costly = networks.cost_q.first(now, direct) > self.config.cost_limit
         return torch.where(costly.unsqueeze(-1), networks.recovery_actor(now), direct)
+
+    search_space = {"alpha": (0.0, 1.0), "cost_limit": (0.5, 0.95)}
+    presets = {
+        "paper": Preset(Config(batch_size=512), steps=250_000),
+        "small": Preset(Config(batch_size=128, target_rate=0.05, width=64, learning_rate=2e-3)),
+    }
 
 
 if __name__ == "__main__":

@@ -63,62 +63,11 @@ def _betas(names: str, kinds: str, *pairs: tuple[float, float]) -> dict[str, dic
 
 
 LOCOMOTION, ADROIT = "medium medium-replay medium-expert", "human cloned expert"
-PAPER_DOMAINS: dict[str, dict[str, Any]] = {
-    "locomotion": {"batch_size": 1024, "actor_learning_rate": 1e-3, "critic_learning_rate": 1e-3},
-    "maze": {"actor_beta": 0.003, "critic_beta": 0.001},
-    "antmaze": {"critic_learning_rate": 5e-5, "discount": 0.999, "reward_scale": 100.0},
-    "unknown": {"reward_normalization": "rms"},
-}
-PAPER_DATASETS = {
-    **_betas("halfcheetah-{}-v2", LOCOMOTION, (0.001, 0.01), (0.01, 0.001), (0.01, 0.1)),
-    **_betas("hopper-{}-v2", LOCOMOTION, (0.01, 0.01), (0.05, 0.5), (0.1, 0.01)),
-    **_betas("walker2d-{}-v2", LOCOMOTION, (0.05, 0.1), (0.05, 0.01), (0.01, 0.01)),
-    **_betas("antmaze-{}-v2", "umaze umaze-diverse", (0.003, 0.002), (0.003, 0.001)),
-    **_betas("antmaze-medium-{}-v2", "play diverse", (0.001, 0.0005), (0.001, 0)),
-    **_betas("antmaze-large-{}-v2", "play diverse", (0.002, 0.001), (0.002, 0.002)),
-    **_betas("pen-{}-v1", ADROIT, (0.1, 0.5), (0.05, 0.5), (0.01, 0.01)),
-    **_betas("door-{}-v1", ADROIT, (0.1, 0.1), (0.01, 0.1), (0.05, 0.01)),
-    **_betas("hammer-{}-v1", ADROIT, (0.01, 0.5), (0.1, 0.5), (0.01, 0.01)),
-    **_betas("relocate-{}-v1", ADROIT, (0.1, 0.01), (0.1, 0.01), (0.05, 0.01)),
-    **single_tasks(
-        {
-            "width": 512,
-            "depth": 4,
-            "activation": "gelu",
-            "actor_learning_rate": 3e-4,
-            "critic_learning_rate": 3e-4,
-        },
-        {
-            **_betas("cube-{}-*", "single double", (1.0, 0), (0.1, 0)),
-            **_betas("{}-*", "scene puzzle-3x3", (0.1, 0.01), (0.3, 0.01)),
-        },
-    ),
-}
 
 
 class ReBRAC(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True}
-    search_space = {"actor_beta": (0.003, 0.01, 0.05, 0.2)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=1_000_000,
-            domains=PAPER_DOMAINS,
-            datasets=PAPER_DATASETS,
-        ),
-        "small": Preset(
-            Config(
-                actor_beta=0.05,
-                target_rate=0.02,
-                width=128,
-                depth=2,
-                actor_learning_rate=1e-3,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -179,6 +128,61 @@ class ReBRAC(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"actor_beta": (0.003, 0.01, 0.05, 0.2)}
+    PAPER_DOMAINS: dict[str, dict[str, Any]] = {
+        "locomotion": {
+            "batch_size": 1024,
+            "actor_learning_rate": 1e-3,
+            "critic_learning_rate": 1e-3,
+        },
+        "maze": {"actor_beta": 0.003, "critic_beta": 0.001},
+        "antmaze": {"critic_learning_rate": 5e-5, "discount": 0.999, "reward_scale": 100.0},
+    }
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=1_000_000,
+            domains=PAPER_DOMAINS,
+            datasets={
+                **_betas(
+                    "halfcheetah-{}-v2", LOCOMOTION, (0.001, 0.01), (0.01, 0.001), (0.01, 0.1)
+                ),
+                **_betas("hopper-{}-v2", LOCOMOTION, (0.01, 0.01), (0.05, 0.5), (0.1, 0.01)),
+                **_betas("walker2d-{}-v2", LOCOMOTION, (0.05, 0.1), (0.05, 0.01), (0.01, 0.01)),
+                **_betas("antmaze-{}-v2", "umaze umaze-diverse", (0.003, 0.002), (0.003, 0.001)),
+                **_betas("antmaze-medium-{}-v2", "play diverse", (0.001, 0.0005), (0.001, 0)),
+                **_betas("antmaze-large-{}-v2", "play diverse", (0.002, 0.001), (0.002, 0.002)),
+                **_betas("pen-{}-v1", ADROIT, (0.1, 0.5), (0.05, 0.5), (0.01, 0.01)),
+                **_betas("door-{}-v1", ADROIT, (0.1, 0.1), (0.01, 0.1), (0.05, 0.01)),
+                **_betas("hammer-{}-v1", ADROIT, (0.01, 0.5), (0.1, 0.5), (0.01, 0.01)),
+                **_betas("relocate-{}-v1", ADROIT, (0.1, 0.01), (0.1, 0.01), (0.05, 0.01)),
+                **single_tasks(
+                    {
+                        "width": 512,
+                        "depth": 4,
+                        "activation": "gelu",
+                        "actor_learning_rate": 3e-4,
+                        "critic_learning_rate": 3e-4,
+                    },
+                    {
+                        **_betas("cube-{}-*", "single double", (1.0, 0), (0.1, 0)),
+                        **_betas("{}-*", "scene puzzle-3x3", (0.1, 0.01), (0.3, 0.01)),
+                    },
+                ),
+            },
+        ),
+        "small": Preset(
+            Config(
+                actor_beta=0.05,
+                target_rate=0.02,
+                width=128,
+                depth=2,
+                actor_learning_rate=1e-3,
+                critic_learning_rate=1e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -65,15 +65,6 @@ class RECAP(offbench.Agent):
     config: Config
     levels: Tensor
     claims = {"two_modes": True}
-    search_space = {"lookahead": (10, 50), "guidance": (1.0, 2.5)}
-    presets = {
-        "paper": Preset(Config(), steps=1_000_000),
-        "small": Preset(
-            Config(
-                guidance=2.5, discount=0.99, flow_steps=8, width=128, depth=2, learning_rate=2e-3
-            )
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -143,6 +134,16 @@ class RECAP(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.flow.sample(step.observations, self.config.guidance, self.config.flow_steps)
+
+    search_space = {"lookahead": (10, 50), "guidance": (1.0, 2.5)}
+    presets = {
+        "paper": Preset(Config(), steps=1_000_000),
+        "small": Preset(
+            Config(
+                guidance=2.5, discount=0.99, flow_steps=8, width=128, depth=2, learning_rate=2e-3
+            )
+        ),
+    }
 
 
 if __name__ == "__main__":

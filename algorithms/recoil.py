@@ -56,13 +56,6 @@ class ReCOIL(offbench.Agent):
     config: Config
     takes_demonstrations = True
     claims = {"stitching": True}
-    search_space = {"temperature": (5.0, 20.0), "beta": (0.3, 3.0)}
-    presets = {
-        "paper": Preset(Config(batch_size=1024), steps=1_000_000),
-        "small": Preset(
-            Config(target_rate=0.02, width=128, actor_learning_rate=1e-3, critic_learning_rate=2e-3)
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -115,6 +108,14 @@ class ReCOIL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor.mode(step.observations)
+
+    search_space = {"temperature": (5.0, 20.0), "beta": (0.3, 3.0)}
+    presets = {
+        "paper": Preset(Config(batch_size=1024), steps=1_000_000),
+        "small": Preset(
+            Config(target_rate=0.02, width=128, actor_learning_rate=1e-3, critic_learning_rate=2e-3)
+        ),
+    }
 
 
 if __name__ == "__main__":

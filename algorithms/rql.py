@@ -68,43 +68,6 @@ class Config(RewardConfig):
 class RQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True, "two_modes": True}
-    search_space = {"alpha": (1.0, 10.0), "chunk": (1, 3)}
-    presets = {
-        "paper": Preset(
-            Config(standardize_observations=False),
-            steps=1_000_000,
-            domains={
-                "antmaze": {"alpha": 0.1, "expectile": 0.5, "chunk": 1, "reward_shift": -1.0},
-                "unknown": {"reward_normalization": "rms"},
-            },
-            datasets=single_tasks(
-                {},
-                {
-                    "scene-*": {"alpha": 3.0, "expectile": 0.7},
-                    "puzzle-3x3-*": {"expectile": 0.7},
-                    "cube-double-*": {"alpha": 10.0},
-                },
-            ),
-        ),
-        "small": Preset(
-            Config(
-                batch_size=128,
-                expectile=0.7,
-                chunk=1,
-                critics=3,
-                flow_steps=5,
-                target_rate=0.02,
-                average_rate=0.01,
-                width=128,
-                depth=2,
-                activation="relu",
-                actor_learning_rate=2e-3,
-                decay_learning_rate=True,
-                critic_learning_rate=1e-3,
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -191,6 +154,42 @@ class RQL(offbench.Agent):
         rest = self.plan(observations)[:, self.info.action_size :]
         whole = torch.cat([actions, rest, torch.ones_like(actions[:, :1])], -1)
         return self.values(observations, whole).mean(0)
+
+    search_space = {"alpha": (1.0, 10.0), "chunk": (1, 3)}
+    presets = {
+        "paper": Preset(
+            Config(standardize_observations=False),
+            steps=1_000_000,
+            domains={
+                "antmaze": {"alpha": 0.1, "expectile": 0.5, "chunk": 1, "reward_shift": -1.0},
+            },
+            datasets=single_tasks(
+                {},
+                {
+                    "scene-*": {"alpha": 3.0, "expectile": 0.7},
+                    "puzzle-3x3-*": {"expectile": 0.7},
+                    "cube-double-*": {"alpha": 10.0},
+                },
+            ),
+        ),
+        "small": Preset(
+            Config(
+                batch_size=128,
+                expectile=0.7,
+                chunk=1,
+                critics=3,
+                flow_steps=5,
+                target_rate=0.02,
+                average_rate=0.01,
+                width=128,
+                depth=2,
+                activation="relu",
+                actor_learning_rate=2e-3,
+                decay_learning_rate=True,
+                critic_learning_rate=1e-3,
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

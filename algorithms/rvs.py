@@ -39,11 +39,6 @@ class RvS(offbench.Agent):
     outcome_scale: Tensor
     longest_episode: Tensor
     claims = {"conditioning": True}
-    search_space = {"width": (128, 256), "dropout": (0.0, 0.1)}
-    presets = {
-        "paper": Preset(Config(batch_size=16_384), steps=122_000),
-        "small": Preset(Config(width=256, decay_learning_rate=True)),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -78,6 +73,12 @@ class RvS(offbench.Agent):
         outcome = (self.info.return_top if target is None else target) / self.longest_episode
         outcomes = (outcome / self.outcome_scale).expand(len(step.observations), 1)
         return self.actor.mode(torch.cat([step.observations, outcomes], dim=-1))
+
+    search_space = {"width": (128, 256), "dropout": (0.0, 0.1)}
+    presets = {
+        "paper": Preset(Config(batch_size=16_384), steps=122_000),
+        "small": Preset(Config(width=256, decay_learning_rate=True)),
+    }
 
 
 if __name__ == "__main__":

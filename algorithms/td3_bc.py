@@ -47,20 +47,6 @@ class Config(TDConfig):
 class TD3BC(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True}
-    search_space = {"alpha": (1.0, 2.5, 10.0, 40.0)}
-    presets = {
-        "paper": Preset(
-            Config(),
-            steps=1_000_000,
-            domains={"unknown": {"reward_normalization": "rms"}, "antmaze": {"reward_shift": -1.0}},
-        ),
-        "small": Preset(
-            Config(
-                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.02
-            ),
-            domains={"unknown": {"reward_normalization": "rms"}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -118,6 +104,20 @@ class TD3BC(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"alpha": (1.0, 2.5, 10.0, 40.0)}
+    presets = {
+        "paper": Preset(
+            Config(),
+            steps=1_000_000,
+            domains={"antmaze": {"reward_shift": -1.0}},
+        ),
+        "small": Preset(
+            Config(
+                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.02
+            ),
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -33,7 +33,6 @@ from offbench.nn.networks import one_hot
 
 ROWS_TO_FIT = 100_000
 MOST_PLANNED_TOKENS = 500_000  # at once, over all episodes: each holds 4 KiB of cache at paper size
-EVEN = {"evenness": 1.0, "blur": 1.5, "oversampling": 16}
 
 
 @dataclass(frozen=True)
@@ -127,40 +126,6 @@ class TrajectoryTransformer(offbench.Agent):
     config: Config
     reads_rewards = True
     claims = {"two_modes": True}
-    search_space = {"bins": (16, 32), "horizon": (1, 2)}
-    presets = {
-        "paper": Preset(
-            Config(),
-            steps=200_000,
-            domains={"unknown": EVEN},
-            tasks={"halfcheetah": {"horizon": 5, "beam": 32}},
-            datasets={
-                "halfcheetah-medium-expert-v2": {"horizon": 15},
-                "walker2d-medium-expert-v2": {"horizon": 5},
-                "walker2d-medium-replay-v2": {"horizon": 20, "beam": 32, "steps": 310_000},
-                "hopper-medium-replay-v2": {"steps": 310_000},
-            },
-        ),
-        "small": Preset(
-            Config(
-                batch_size=32,
-                bins=32,
-                context=2,
-                history=0,
-                horizon=2,
-                beam=8,
-                width=48,
-                depth=2,
-                heads=2,
-                dropout=0.0,
-                learning_rate=4e-3,
-                warmup_steps=100,
-            ),
-            domains={"unknown": EVEN | {"bins": 64}},
-            # The model keeps both modes. A search would settle on whichever looks a hair better.
-            checks={"two_modes": {"beam": 1, "branches": 1, "action_cutoff": 0.0}},
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -290,6 +255,42 @@ class TrajectoryTransformer(offbench.Agent):
         steps[:, -1, self.action_slots] = actions
         memory["steps"] = steps
         return actions
+
+    search_space = {"bins": (16, 32), "horizon": (1, 2)}
+    EVEN = {"evenness": 1.0, "blur": 1.5, "oversampling": 16}
+    presets = {
+        "paper": Preset(
+            Config(),
+            steps=200_000,
+            domains={"unknown": EVEN},
+            tasks={"halfcheetah": {"horizon": 5, "beam": 32}},
+            datasets={
+                "halfcheetah-medium-expert-v2": {"horizon": 15},
+                "walker2d-medium-expert-v2": {"horizon": 5},
+                "walker2d-medium-replay-v2": {"horizon": 20, "beam": 32, "steps": 310_000},
+                "hopper-medium-replay-v2": {"steps": 310_000},
+            },
+        ),
+        "small": Preset(
+            Config(
+                batch_size=32,
+                bins=32,
+                context=2,
+                history=0,
+                horizon=2,
+                beam=8,
+                width=48,
+                depth=2,
+                heads=2,
+                dropout=0.0,
+                learning_rate=4e-3,
+                warmup_steps=100,
+            ),
+            domains={"unknown": EVEN | {"bins": 64}},
+            # The model keeps both modes. A search would settle on whichever looks a hair better.
+            checks={"two_modes": {"beam": 1, "branches": 1, "action_cutoff": 0.0}},
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -57,30 +57,6 @@ class Config(TDConfig):
 class XQL(offbench.Agent):
     config: Config
     claims = {"values": True, "stitching": True}
-    search_space = {"temperature": (0.5, 2.0), "beta": (3.0, 10.0)}
-    presets = {
-        "paper": Preset(
-            Config(),
-            steps=1_000_000,
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "unknown": {"reward_normalization": "rms"},
-                "antmaze": {"temperature": 0.6, "beta": 10.0, "reward_shift": -1.0},
-                "adroit": {"temperature": 5.0},
-                "kitchen": {"temperature": 5.0},
-            },
-        ),
-        "small": Preset(
-            Config(
-                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.01
-            ),
-            domains={
-                "locomotion": {"reward_normalization": "range"},
-                "unknown": {"reward_normalization": "rms"},
-                "maze": {"beta": 10.0},
-            },
-        ),
-    }
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)
@@ -157,6 +133,29 @@ class XQL(offbench.Agent):
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
+
+    search_space = {"temperature": (0.5, 2.0), "beta": (3.0, 10.0)}
+    presets = {
+        "paper": Preset(
+            Config(),
+            steps=1_000_000,
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "antmaze": {"temperature": 0.6, "beta": 10.0, "reward_shift": -1.0},
+                "adroit": {"temperature": 5.0},
+                "kitchen": {"temperature": 5.0},
+            },
+        ),
+        "small": Preset(
+            Config(
+                width=128, actor_learning_rate=1e-3, critic_learning_rate=1e-3, target_rate=0.01
+            ),
+            domains={
+                "locomotion": {"reward_normalization": "range"},
+                "maze": {"beta": 10.0},
+            },
+        ),
+    }
 
 
 if __name__ == "__main__":

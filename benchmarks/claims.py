@@ -23,7 +23,7 @@ from offbench import cli
 from offbench.cli.output import print_table
 from offbench.evaluation.rescore import rescore
 from offbench.protocol.scores import Evaluation
-from offbench.training.run import Run
+from offbench.run.execute import Run
 from offbench.verify.run import verify
 
 HOPPER, PENDULUM = "offbench/hopper/mixed-v0", "offbench/pendulum/mixed-v0"

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 import offbench
-from offbench import devices, randomness
 from offbench.cli.output import print_table
 from offbench.deploy.estimate.compare import DISCOUNT, compare
 from offbench.envs.build import make_env
 from offbench.envs.description import Environment
 from offbench.evaluation.policy import Policy
-from offbench.files import write_text
+from offbench.support import devices, randomness
+from offbench.support.files import write_text
 
 EPISODES, HORIZON = 50, 600
 LENGTHS = (10, 100, 500, 2000)

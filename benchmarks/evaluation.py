@@ -13,12 +13,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import offbench
-from offbench import devices
 from offbench.cli.output import print_table
 from offbench.envs.build import make_env
 from offbench.evaluation.policy import Policy
 from offbench.evaluation.rollout import evaluate
 from offbench.evaluation.runner import LiveEpisode, Moves, PolicyPlayer, in_turn, play
+from offbench.support import devices
 
 DATASETS = ("offbench/walker2d/medium-v0", "remade/pen-expert-v1")
 EPISODES, UPDATES, THREADS = 100, 2000, (2, 4)

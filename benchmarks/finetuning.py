@@ -11,11 +11,11 @@ from pathlib import Path
 
 import offbench
 from offbench.cli.output import print_table
-from offbench.files import write_text
-from offbench.online.finetune import MODES, plan_finetuning
+from offbench.online.finetune import MODES, finetuning_spec
 from offbench.protocol.record import Record
 from offbench.protocol.results import find_records
-from offbench.training.run import Run, execute
+from offbench.run.execute import Run, execute
+from offbench.support.files import write_text
 
 DATASET = "offbench/halfcheetah/medium-v0"
 UPDATES, ONLINE_STEPS, CHECKS = 10_000, 50_000, 4
@@ -36,8 +36,8 @@ def train(out: Path, updates: int, seed: int) -> Run:
 
 def finetune(start: Run, out: Path, mode: str) -> Record:
     keywords = {"mode": mode, "online_steps": ONLINE_STEPS, "progress_checks": CHECKS}
-    plan = plan_finetuning(start.folder, keywords | {"compile": True, "out": out})
-    return execute(plan, lambda *_: None).record
+    spec = finetuning_spec(start.folder, keywords | {"compile": True, "out": out})
+    return execute(spec, lambda *_: None).record
 
 
 def run_all(out: Path, seed: int) -> Iterator[tuple[str, Record]]:

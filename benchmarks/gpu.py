@@ -16,15 +16,16 @@ from typing import Any, NamedTuple
 import torch
 from own import peer_arguments
 
-from offbench import randomness, resources
-from offbench.algorithm_files import find_algorithm
-from offbench.benchmark.local import MANY_STREAMS
 from offbench.cli.output import print_table
-from offbench.cores import usable_cores
-from offbench.training import arithmetic, turns
-from offbench.training.loop import UPDATES_PER_TURN
-from offbench.training.modes import make_updater
-from offbench.training.plan import Plan, make_plan
+from offbench.code.algorithm_files import find_algorithm
+from offbench.run.graph import arithmetic, turns
+from offbench.run.graph.modes import make_updater
+from offbench.run.loop import UPDATES_PER_TURN
+from offbench.run.resolving import make_spec
+from offbench.run.spec import Spec
+from offbench.support import randomness, resources
+from offbench.support.cores import usable_cores
+from offbench.sweep.local import MANY_STREAMS
 
 DATASET = "offbench/halfcheetah/medium-v0"
 DEVICE = torch.device("cuda", 0)
@@ -44,10 +45,10 @@ class Case(NamedTuple):
     runs: int = 1
 
 
-def plan_of(name: str, **keywords: Any) -> Plan:
+def plan_of(name: str, **keywords: Any) -> Spec:
     continuous = "continuous" in find_algorithm(name).agent_class.action_types
     dataset = DATASET if continuous else "offbench/cartpole/mixed-v0"
-    return make_plan(name, dataset, {"preset": "paper", "env": "none", **keywords})
+    return make_spec(name, dataset, {"preset": "paper", "env": "none", **keywords})
 
 
 def own_milliseconds(case: Case, wait: Wait) -> float:
@@ -55,10 +56,10 @@ def own_milliseconds(case: Case, wait: Wait) -> float:
     ready: list[float] = []
 
     def run(seed: int) -> float:
-        plan = plan_of(case.name, device="cuda", seed=seed, precision=case.precision)
-        with arithmetic.chosen(DEVICE, plan.precision, True), randomness.seeded(seed, DEVICE):
-            policy = plan.recipe.build(plan.cost.steps).to(DEVICE)
-            update, _ = make_updater(plan, policy, case.mode)
+        spec = plan_of(case.name, device="cuda", seed=seed, precision=case.precision)
+        with arithmetic.chosen(DEVICE, spec.precision, True), randomness.seeded(seed, DEVICE):
+            policy = spec.build().to(DEVICE)
+            update, _ = make_updater(spec, policy, case.mode)
             total = update(policy.agent.phase(0))[1][0] + 0
             if len(ready) == case.runs - 1:
                 wait()
@@ -167,17 +168,17 @@ def memory(names: Sequence[str]) -> None:
         if find_algorithm(name).agent_class.needs_extras:  # which no bundled dataset has
             rows.append([name, "-"])
             continue
-        plan = plan_of(name, device="cuda")
+        spec = plan_of(name, device="cuda")
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        with arithmetic.chosen(DEVICE, plan.precision, True):
-            policy = plan.recipe.build(plan.cost.steps).to(DEVICE)
-            update, _ = make_updater(plan, policy, "cuda-graph")
-            for phase in plan.cost.phases:
+        with arithmetic.chosen(DEVICE, spec.precision, True):
+            policy = spec.build().to(DEVICE)
+            update, _ = make_updater(spec, policy, "cuda-graph")
+            for phase in spec.cost.phases:
                 update(phase)
             with policy.evaluating():
                 for _ in range(ACTIONS):
-                    policy.rehearse(plan.recipe.task.dataset.policy_inputs(slice(EPISODES)))
+                    policy.rehearse(spec.task.dataset.policy_inputs(slice(EPISODES)))
         rows.append([name, f"{torch.cuda.max_memory_reserved() / 2**30:.2f}"])
         del policy, update
     print_table(["algorithm", "peak"], rows)

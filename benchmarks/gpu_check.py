@@ -17,8 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT))  # a node may have the dependencies, but not offbench installed
 
-from offbench import resources  # noqa: E402
-from offbench.cores import ONE_THREAD, usable_cores  # noqa: E402
+from offbench.support import resources  # noqa: E402
+from offbench.support.cores import ONE_THREAD, usable_cores  # noqa: E402
 
 PIECE_SECONDS = 470
 TEST_PROCESSES = 8
@@ -27,7 +27,7 @@ TEST_PROCESSES = 8
 def pytest(selection: str) -> list[str]:
     processes = min(usable_cores(), TEST_PROCESSES)
     parallel = ["-n", str(processes)] if importlib.util.find_spec("xdist") else []
-    return ["-m", "pytest", "-q", *parallel, "tests/test_cuda.py", "-k", selection]
+    return ["-m", "pytest", "-q", *parallel, "tests/run/test_cuda.py", "-k", selection]
 
 
 def timings(part: str) -> list[str]:

@@ -11,18 +11,19 @@ import numpy as np
 import torch
 from pipe import serve
 
-from offbench import settings
+from offbench.contract import settings
 from offbench.data.sampler import Sampler
 from offbench.evaluation.rollout import evaluate
-from offbench.training.eager import draw_batch
-from offbench.training.modes import make_updater
-from offbench.training.onednn import fastest_products
-from offbench.training.plan import Plan, make_plan
+from offbench.run.graph.eager import draw_batch
+from offbench.run.graph.modes import make_updater
+from offbench.run.graph.onednn import fastest_products
+from offbench.run.resolving import make_spec
+from offbench.run.spec import Spec
 
 
-def peer_arguments(plan: Plan, folder: str) -> list[Any]:
+def peer_arguments(spec: Spec, folder: str) -> list[Any]:
     """Those of `Peer.build`: the same data, settings, normalisers, length and seed."""
-    dataset, path = plan.recipe.task.dataset, Path(folder, "arrays.npz")
+    dataset, path = spec.task.dataset, Path(folder, "arrays.npz")
     timeouts = np.zeros(dataset.steps, bool)
     timeouts[dataset.ends - 1] = ~dataset.terminated
     np.savez(
@@ -33,18 +34,18 @@ def peer_arguments(plan: Plan, folder: str) -> list[Any]:
         terminals=dataset.terminals,
         timeouts=timeouts,
     )
-    units = {name: value.tolist() for name, value in plan.recipe.build(1).units.named_buffers()}
-    config = settings.as_dict(plan.recipe.config)
-    return [plan.entry, config, str(path), units, plan.cost.steps, plan.options.seed]
+    units = {name: value.tolist() for name, value in spec.build(1).units.named_buffers()}
+    config = settings.as_dict(spec.config)
+    return [spec.entry, config, str(path), units, spec.steps, spec.options.seed]
 
 
 class Own:
     def build(self, name: str, dataset: str, keywords: dict[str, Any]) -> str:
         """Gives the mode that it will really train in."""
-        self.plan = make_plan(name, dataset, keywords)
-        self.policy = self.plan.recipe.build(self.plan.cost.steps).to(self.plan.device)
-        self.data = Sampler(self.plan.recipe.task.dataset, self.policy.units)
-        self.updater, mode = make_updater(self.plan, self.policy)
+        self.spec = make_spec(name, dataset, keywords)
+        self.policy = self.spec.build().to(self.spec.device)
+        self.data = Sampler(self.spec.task.dataset, self.policy.units)
+        self.updater, mode = make_updater(self.spec, self.policy)
         self.step = 0
         return mode
 
@@ -59,12 +60,12 @@ class Own:
 
     def flops(self) -> float:
         """Of a mean update."""
-        by_phase = self.plan.cost.update_flops
+        by_phase = self.spec.cost.update_flops
         return float(np.mean([by_phase[self.policy.agent.phase(step)] for step in range(100)]))
 
     def matrix_rate(self) -> float:
         """FLOP/s of the best of many products that fit the cache, in the run's precision."""
-        dtype = torch.bfloat16 if self.plan.precision == "bf16" else torch.float32
+        dtype = torch.bfloat16 if self.spec.precision == "bf16" else torch.float32
         left, right, out = (torch.randn(512, 512, dtype=dtype) for _ in range(3))
         times = []
         for library in (nullcontext, fastest_products) * 50:
@@ -75,8 +76,8 @@ class Own:
         return 2 * 512**3 / min(times)
 
     def evaluate(self, _environment: str, episodes: int) -> None:
-        assert self.plan.recipe.task.environment
-        evaluate(self.policy, self.plan.recipe.task.environment, range(episodes))
+        assert self.spec.task.environment
+        evaluate(self.policy, self.spec.task.environment, range(episodes))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ from pipe import PEER_PYTHON, Remote
 
 from offbench.cli.output import print_table
 from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
-from offbench.training.plan import make_plan
-from offbench.training.run import execute
+from offbench.run.execute import execute
+from offbench.run.resolving import make_spec
 
 DATASET, SEEDS = "offbench/hopper/mixed-v0", (100, 101, 102)
 LIKE_THE_PEER = {"cql": {"backup_mode": True}}  # d3rlpy cannot back up from one sampled action
@@ -30,19 +30,19 @@ def scores(name: str, dataset: str, settings: dict[str, Any], seed: int) -> tupl
     """offbench's and d3rlpy's."""
     with tempfile.TemporaryDirectory() as folder, Remote(PEER_PYTHON, "peer.py") as peer:
         keywords = {"seed": seed, "compile": True, "progress_checks": 0, "out": f"{folder}/run"}
-        plan = make_plan(name, dataset, keywords | LIKE_THE_PEER.get(name, {}) | settings)
+        spec = make_spec(name, dataset, keywords | LIKE_THE_PEER.get(name, {}) | settings)
         steps = settings["steps"]
-        ours = execute(plan, lambda *_: None).record.evaluation
-        peer.call("build", *peer_arguments(plan, folder))
+        ours = execute(spec, lambda *_: None).record.evaluation
+        peer.call("build", *peer_arguments(spec, folder))
         peer.call("update", steps)
 
-        stand_in: Any = plan.recipe.build(steps)
+        stand_in: Any = spec.build(steps)
         stand_in.act_flat = lambda rows, *_: np.array(
             peer.call("act", rows.tolist())[0], np.float32
         )
-        assert plan.recipe.task.environment
-        seeds = episode_seeds(seed, Stream.FINAL, plan.recipe.episodes)
-        theirs = evaluate(stand_in, plan.recipe.task.environment, seeds)
+        assert spec.task.environment
+        seeds = episode_seeds(seed, Stream.FINAL, spec.episodes)
+        theirs = evaluate(stand_in, spec.task.environment, seeds)
     return (ours and ours.score) or 0.0, theirs.score or 0.0  # a diverged run counts as 0
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import offbench
 from offbench.cli.output import print_table
-from offbench.training import arithmetic
+from offbench.run.graph import arithmetic
 
 # Its rewards are not scaled, so Q values reach the hundreds.
 DATASET = "offbench/halfcheetah/medium-v0"

@@ -7,8 +7,8 @@ import csv
 import pandas as pd
 
 import offbench
+from offbench.catalog import listing
 from offbench.reporting.published import PUBLISHED_FILE
-from offbench.sources import catalog
 
 TASKS = ("halfcheetah", "hopper", "walker2d")
 CORL_NAMES = {
@@ -28,7 +28,7 @@ def on_core() -> pd.Series:
     """Returns as shares of the data's, since the two scales of scores differ."""
     runs = offbench.load_results().query("suite == 'core'")
     names = [f"offbench/{task}/medium-v0" for task in TASKS]
-    logged = {name: catalog.built_in()[name].mean_return for name in names}
+    logged = {name: listing.built_in()[name].mean_return for name in names}
     shares = runs.mean_return.fillna(0) / runs.dataset.map(logged)
     return shares.groupby(runs.entry).mean()[list(CORL_NAMES)]
 
@@ -40,7 +40,7 @@ def in_corl() -> pd.Series:
 
     def share(name: str, task: str) -> float:
         dataset = f"{task}-medium-v2"
-        file, data = catalog.d4rl()[dataset], catalog.remade()[f"remade/{dataset}"].original
+        file, data = listing.d4rl()[dataset], listing.remade()[f"remade/{dataset}"].original
         assert data.mean_return
         earned = file.random + (file.expert - file.random) * scores[name, dataset] / 100
         return earned / data.mean_return

@@ -49,8 +49,8 @@ def memory(field: str) -> int:
 
 
 def measure_load(path: str) -> dict[str, float]:
-    import offbench.sources.readers.d4rl
-    import offbench.sources.readers.minari
+    import offbench.catalog.readers.d4rl
+    import offbench.catalog.readers.minari
 
     load = offbench.load_dataset
     resident, private, start = memory("VmRSS"), memory("RssAnon"), time.perf_counter()
@@ -83,7 +83,7 @@ def in_fresh_process(*words: object) -> dict[str, Any]:
 
 
 def loading(steps: int, scratch: Path) -> list[dict[str, str]]:
-    from offbench.sources.minari_writer import write_minari
+    from offbench.catalog.minari.writer import write_minari
 
     flat, minari = scratch / "flat.hdf5", scratch / "minari"
     write_flat(flat, steps)

@@ -21,10 +21,10 @@ from typing import Any
 from own import peer_arguments
 from pipe import PEER_PYTHON, Remote
 
-from offbench import resources
-from offbench.algorithm_files import find_algorithm
 from offbench.cli.output import print_table
-from offbench.training.plan import make_plan
+from offbench.code.algorithm_files import find_algorithm
+from offbench.run.resolving import make_spec
+from offbench.support import resources
 
 DATASET = "offbench/halfcheetah/medium-v0"  # 17 observations, 6 actions
 PENDULUM = "offbench/pendulum/mixed-v0"  # its episodes have one length, whatever the policy
@@ -52,7 +52,7 @@ def start_own(stack: ExitStack, name: str, dataset: str, **keywords: Any) -> Rem
 
 def start_peer(stack: ExitStack, name: str, dataset: str, script: str = "peer.py") -> Remote:
     folder = stack.enter_context(tempfile.TemporaryDirectory())
-    arguments = peer_arguments(make_plan(name, dataset, {"preset": "paper"}), folder)
+    arguments = peer_arguments(make_spec(name, dataset, {"preset": "paper"}), folder)
     remote = stack.enter_context(Remote(PEER_PYTHON, script))
     remote.call("build", *arguments)
     return remote

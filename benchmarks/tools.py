@@ -16,8 +16,8 @@ import numpy as np
 
 import offbench
 from offbench.cli.output import print_table
-from offbench.sources.builder import without_actions_in
-from offbench.training.run import Run
+from offbench.logs.builder import without_actions_in
+from offbench.run.execute import Run
 
 DATASET, SEEDS = "offbench/hopper/mixed-v0", (100, 101, 102)
 UPDATES = 5000

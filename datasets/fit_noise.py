@@ -12,15 +12,15 @@ import argparse
 import numpy as np
 
 import offbench
-from offbench.sources import catalog
-from offbench.sources.remade import policies
-from offbench.sources.remade.play import play
-from offbench.sources.remade.store import gap
-from offbench.sources.remade.weights import load_weights
+from offbench.catalog import listing
+from offbench.catalog.remade import policies
+from offbench.catalog.remade.play import play
+from offbench.catalog.remade.store import gap
+from offbench.catalog.remade.weights import load_weights
 
 
 def compare(name: str, noises: list[float], episodes: int) -> None:
-    entry, moments = catalog.remade()[catalog.REMADE_PREFIX + name], catalog.observations()[name]
+    entry, moments = listing.remade()[listing.REMADE_PREFIX + name], listing.observations()[name]
     weights, env = load_weights(entry.recipe), offbench.make_env(name)
     print("original:", entry.original.model_dump(exclude_none=True))
     for noise in noises:

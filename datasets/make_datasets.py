@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from offbench.catalog import listing
+from offbench.catalog.behaviour import MazeDriver, PpoActor
+from offbench.catalog.collect import Actor, collect_behaviour, play_episode
+from offbench.catalog.listing import Behaviour, BuiltIn
+from offbench.catalog.readers.builtin import write_frozen
 from offbench.envs.build import make_env, named_by_user
 from offbench.envs.description import Environment, References
-from offbench.files import write_text
-from offbench.resources import DATASETS
-from offbench.sources import catalog
-from offbench.sources.behaviour import MazeDriver, PpoActor
-from offbench.sources.catalog import Behaviour, BuiltIn
-from offbench.sources.collect import Actor, collect_behaviour, play_episode
-from offbench.sources.readers.builtin import write_frozen
+from offbench.support.files import write_text
+from offbench.support.resources import DATASETS
 
 REFERENCE_SEEDS = range(100)
 SELECTION_SEEDS = range(1000, 1005)  # other episodes, so that choosing does not inflate the expert
@@ -199,7 +199,7 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=[*PPO_TASKS, "pointmaze"])
     parser.add_argument("--checkpoints", type=Path, help="the --out of train_behaviour.py")
     arguments = parser.parse_args()
-    if any(name.startswith(f"offbench/{arguments.task}/") for name in catalog.built_in()):
+    if any(name.startswith(f"offbench/{arguments.task}/") for name in listing.built_in()):
         parser.error(
             f"the {arguments.task} datasets are frozen; `offbench data collect` makes more"
         )

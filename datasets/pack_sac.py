@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from offbench.files import sha256
+from offbench.support.files import sha256
 
 SNAPSHOTS, GROWTH = 32, 1.5
 

@@ -3,7 +3,7 @@
     python datasets/train_behaviour.py hopper --out checkpoints
 
 Writes `<out>/<task>/<environment steps>.safetensors` all through training, in the format that
-`offbench.sources.behaviour` plays. `make_datasets.py` picks from them. Needs Stable-Baselines3.
+`offbench.catalog.behaviour` plays. `make_datasets.py` picks from them. Needs Stable-Baselines3.
 """
 
 from __future__ import annotations

@@ -21,15 +21,15 @@ from safetensors.numpy import save_file
 from torch import Tensor, nn
 
 from offbench.agent import Metrics, Transitions
-from offbench.devices import CPU, keep_freed_memory
+from offbench.catalog.readers.d4rl import environment_of
+from offbench.catalog.remade.play import EPOCH, FIELDS, play_epoch
 from offbench.envs.build import make_env
 from offbench.nn import Adam, Critics, TanhGaussian, frozen_copy, mlp, polyak_update
-from offbench.sources.readers.d4rl import environment_of
-from offbench.sources.remade.play import EPOCH, FIELDS, play_epoch
-from offbench.training.arithmetic import usable_precision
-from offbench.training.fast.compiled import CompiledUpdater, load
-from offbench.training.fast.trace import trace_update
-from offbench.training.onednn import fastest_products
+from offbench.run.graph.arithmetic import usable_precision
+from offbench.run.graph.compiled import CompiledUpdater, load
+from offbench.run.graph.onednn import fastest_products
+from offbench.run.graph.trace import trace_update
+from offbench.support.devices import CPU, keep_freed_memory
 
 EPOCHS = {"halfcheetah": 202, "hopper": 402, "walker2d": 302}
 ACTOR_LAYERS = "fc0", "fc1", "last_fc", "last_fc_log_std"

@@ -4,8 +4,6 @@ import re
 import runpy
 from pathlib import Path
 
-from offbench import resources
-from offbench.files import write_text
 from offbench.protocol.results import baselines, find_suites
 from offbench.protocol.suite import load_suite
 from offbench.reporting.board import RANKED_BY, Board, make_boards
@@ -14,6 +12,8 @@ from offbench.reporting.fidelity import Report, compare_with_papers
 from offbench.reporting.fidelity_plot import scatter_svg
 from offbench.reporting.roster import roster
 from offbench.reporting.table import fidelity_tables, number, published_table
+from offbench.support import resources
+from offbench.support.files import write_text
 
 README = resources.ROOT / "README.md"
 FIDELITY_PAGE = resources.ROOT / "docs/fidelity.md"

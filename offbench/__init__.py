@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from offbench.agent import Agent
-    from offbench.benchmark.elsewhere import evaluate
+    from offbench.catalog.load import load_dataset
+    from offbench.catalog.origins import make_env
     from offbench.cli import main
     from offbench.data.dataset import Dataset
-    from offbench.errors import OffbenchError
     from offbench.evaluation.policy import load_policy
     from offbench.reporting.frames import load_results
-    from offbench.sources.load import load_dataset
-    from offbench.sources.origins import make_env
-    from offbench.training.run import train
+    from offbench.run.execute import train
+    from offbench.support.errors import OffbenchError
+    from offbench.sweep.elsewhere import evaluate
 
 __all__ = [
     "Agent",
@@ -31,15 +31,15 @@ __all__ = [
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
     "Agent": "offbench.agent",
-    "OffbenchError": "offbench.errors",
+    "OffbenchError": "offbench.support.errors",
     "Dataset": "offbench.data.dataset",
-    "evaluate": "offbench.benchmark.elsewhere",
-    "make_env": "offbench.sources.origins",
-    "load_dataset": "offbench.sources.load",
+    "evaluate": "offbench.sweep.elsewhere",
+    "make_env": "offbench.catalog.origins",
+    "load_dataset": "offbench.catalog.load",
     "load_policy": "offbench.evaluation.policy",
     "load_results": "offbench.reporting.frames",
     "main": "offbench.cli",
-    "train": "offbench.training.run",
+    "train": "offbench.run.execute",
 }
 
 

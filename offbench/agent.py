@@ -15,30 +15,30 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from offbench.batches import Chunks as Chunks
-from offbench.batches import Data as Data
-from offbench.batches import Decisions as Decisions
-from offbench.batches import Pairs as Pairs
-from offbench.batches import Rows as Rows
-from offbench.batches import Sarsa as Sarsa
-from offbench.batches import Transitions as Transitions
-from offbench.batches import Windows as Windows
-from offbench.batches import WithGoals as WithGoals
-from offbench.batches import WithReturns as WithReturns
-from offbench.config import OGBENCH_PIXELS as OGBENCH_PIXELS
-from offbench.config import BaseConfig as BaseConfig
-from offbench.config import Changes as Changes
-from offbench.config import ModelConfig as ModelConfig
-from offbench.config import PixelConfig as PixelConfig
-from offbench.config import Preset as Preset
-from offbench.config import RefinerConfig as RefinerConfig
-from offbench.config import RewardConfig as RewardConfig
-from offbench.config import RolloutConfig as RolloutConfig
-from offbench.config import TDConfig as TDConfig
-from offbench.config import single_tasks as single_tasks
-from offbench.errors import OffbenchError
-from offbench.info import Info as Info
-from offbench.spaces import ActionType
+from offbench.contract.batches import Chunks as Chunks
+from offbench.contract.batches import Data as Data
+from offbench.contract.batches import Decisions as Decisions
+from offbench.contract.batches import Pairs as Pairs
+from offbench.contract.batches import Rows as Rows
+from offbench.contract.batches import Sarsa as Sarsa
+from offbench.contract.batches import Transitions as Transitions
+from offbench.contract.batches import Windows as Windows
+from offbench.contract.batches import WithGoals as WithGoals
+from offbench.contract.batches import WithReturns as WithReturns
+from offbench.contract.config import OGBENCH_PIXELS as OGBENCH_PIXELS
+from offbench.contract.config import BaseConfig as BaseConfig
+from offbench.contract.config import Changes as Changes
+from offbench.contract.config import ModelConfig as ModelConfig
+from offbench.contract.config import PixelConfig as PixelConfig
+from offbench.contract.config import Preset as Preset
+from offbench.contract.config import RefinerConfig as RefinerConfig
+from offbench.contract.config import RewardConfig as RewardConfig
+from offbench.contract.config import RolloutConfig as RolloutConfig
+from offbench.contract.config import TDConfig as TDConfig
+from offbench.contract.config import single_tasks as single_tasks
+from offbench.contract.info import Info as Info
+from offbench.contract.spaces import ActionType
+from offbench.support.errors import OffbenchError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Metrics = dict[str, Tensor]

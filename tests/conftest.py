@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from loopback import server  # noqa: F401
 
 from offbench import cli
 
@@ -33,7 +34,7 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.delenv("MINARI_REMOTE", raising=False)
-    monkeypatch.setattr("offbench.sources.download.RETRY_WAITS", (0, 0))
+    monkeypatch.setattr("offbench.catalog.download.RETRY_WAITS", (0, 0))
     monkeypatch.chdir(tmp_path)
 
 

@@ -5,8 +5,8 @@ import torch
 from support import build, interrupted, log_for, same_weights, weights
 
 import offbench
-from offbench.algorithm_files import find_algorithm
-from offbench.settings import setting_names
+from offbench.code.algorithm_files import find_algorithm
+from offbench.contract.settings import setting_names
 
 # Small, with every schedule, phase and source of noise at work within 60 updates.
 LIVELY = {

@@ -11,8 +11,8 @@ import pytest
 import torch
 from support import build, log_for, random_rows
 
-from offbench.training.eager import draw_batch
-from offbench.training.fast.trace import batch_tensors
+from offbench.run.graph.eager import draw_batch
+from offbench.run.graph.trace import batch_tensors
 
 SMALL = {"batch_size": 16, "width": 8}
 

@@ -14,13 +14,13 @@ import pytest
 from selenium import webdriver
 from support import CORE, made_up_record, made_up_row, write_records
 
-from offbench.files import source_hash
 from offbench.protocol.record import AlgorithmStamp
 from offbench.protocol.results import BASELINES, SUITE_FILE
 from offbench.protocol.scores import CurvePoint
 from offbench.protocol.suite import Suite
 from offbench.reporting.site.build import build_site
 from offbench.reporting.site.datasets import DatasetPage
+from offbench.support.files import source_hash
 
 REPOSITORY = "https://example.org/owner/offbench"
 HOSTILE = "</script><img src=x onerror=alert(1)>/../x"

@@ -16,17 +16,17 @@ from safetensors.torch import load_file
 
 import offbench
 from offbench.agent import BaseConfig
-from offbench.algorithm_files import find_algorithm
+from offbench.catalog import listing
+from offbench.code.algorithm_files import find_algorithm
 from offbench.data.sampler import Sampler
 from offbench.data.units import Units
 from offbench.protocol.record import DatasetStamp, read_record
 from offbench.protocol.scores import Evaluation
 from offbench.protocol.suite import load_suite
-from offbench.sources import catalog
-from offbench.training import checkpoint
-from offbench.training.eager import draw_batch
-from offbench.training.plan import make_plan
-from offbench.training.task import make_task
+from offbench.run import checkpoint
+from offbench.run.graph.eager import draw_batch
+from offbench.run.resolving import make_spec
+from offbench.run.task import make_task
 
 PENDULUM = "offbench/pendulum/mixed-v0"
 CARTPOLE = "offbench/cartpole/mixed-v0"
@@ -88,10 +88,10 @@ def sampler_of(source, config=RAW):
 
 def build(algorithm, source, steps=100, **settings):
     """An untrained policy, and a sampler for it."""
-    plan = make_plan(algorithm, source, {"steps": steps, **settings})
+    spec = make_spec(algorithm, source, {"steps": steps, **settings})
     torch.manual_seed(0)
-    policy = plan.recipe.build(steps)
-    return policy, Sampler(plan.recipe.task.dataset, policy.units)
+    policy = spec.build(steps)
+    return policy, spec.sampler(policy)
 
 
 def trained(name, log, updates, **settings):
@@ -204,7 +204,7 @@ datasets = [{{ {dataset}, episodes = 2 }}]
 def made_up_record(entry, column, seed, score, **changes):
     """A record that `core` would accept, with any score. No run made it."""
     listed = CORE.datasets[column]
-    data = catalog.built_in()[listed.id]
+    data = listing.built_in()[listed.id]
     references = data.environment.references
     returns = [references.random + score / 100 * (references.expert - references.random)]
     fields = {

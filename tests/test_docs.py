@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import offbench
-from offbench import resources
 from offbench.protocol.suite import find_entry, load_suite
+from offbench.support import resources
 
 DOCS = resources.ROOT / "docs"
 

@@ -5,27 +5,29 @@ import re
 
 import pytest
 
-from offbench import resources
-from offbench.algorithm_files import find_algorithm
+from offbench.code.algorithm_files import find_algorithm
+from offbench.support import resources
 
 LAYERS = [
     "cli",
-    "benchmark",
+    "sweep",
     "verify",
     "deploy",
     "online",
     "reporting",
-    "training",
+    "run",
     "transforms",
-    "sources",
+    "catalog",
+    "logs",
     "evaluation",
     "protocol",
     "data",
     "envs",
 ]
 IN_ORDER = [
-    *["claims", "search_space", "presets", "__init__", "prepare", "sample", "phase"],
+    *["claims", "__init__", "prepare", "sample", "phase"],
     *["target", "critic_loss", "update", "act", "explore", "q_value"],
+    *["search_space", "presets"],
 ]
 SOURCES = sorted(resources.PACKAGE.rglob("*.py"))
 

@@ -21,7 +21,7 @@ from offbench.cli import (
     verify,
 )
 from offbench.cli.parsing import Parser
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 if TYPE_CHECKING:
     from offbench.agent import Agent
@@ -67,7 +67,7 @@ def run(argv: Sequence[str] | None = None) -> int:
 
 def main(agent_class: type[Agent]) -> NoReturn:
     """The last line of an algorithm file: makes it a script with the flags of `offbench train`."""
-    from offbench.algorithm_files import of_script
+    from offbench.code.algorithm_files import of_script
 
     sys.exit(_guarded(lambda: runs.train(sys.argv[1:], of_script(agent_class))))
 

@@ -11,10 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from offbench.cli import parsing
 from offbench.cli.output import print_table, print_tables, printable
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 if TYPE_CHECKING:
-    from offbench.benchmark.worker import Executor, Job
+    from offbench.protocol.suite import Suite
+    from offbench.run.options import Options
+    from offbench.sweep.job import Job
+    from offbench.sweep.jobs import Swept
+    from offbench.sweep.worker import Executor, Failure
 
 RUNS, TUNING = Path("runs"), Path("tuning")
 TABLE_FILE = "leaderboard.md"
@@ -88,6 +92,7 @@ def _add_sweep_flags(parser: parsing.Parser, seeds: str, out: str) -> None:
         help="score each run after so many updates; a later command goes on from there",
     )
     add("--out", type=Path, metavar="DIR", help=f"default: {out}")
+    add("--overwrite", action="store_true", help="replace the runs that differ from these")
     add("--dry-run", action="store_true", help="count the runs and estimate their time")
     add("--executor", choices=["local", "slurm"], default="local")
     add(
@@ -100,7 +105,12 @@ def _add_sweep_flags(parser: parsing.Parser, seeds: str, out: str) -> None:
         "--together",
         type=parsing.positive,
         metavar="N",
-        help="runs that share a process (default: 8 on a GPU, else 1)",
+        help="runs that share a process (default: 32 in cohorts, 8 on a GPU, else 1)",
+    )
+    add(
+        "--cohorts",
+        action=argparse.BooleanOptionalAction,
+        help="update runs that share a graph as one (default: on this machine's GPUs)",
     )
     add("--device", nargs="+", default=["cpu"], metavar="D", help="cpu, cuda (every GPU) or cuda:N")
     add("--compile", action=argparse.BooleanOptionalAction, help="as for `offbench train`")
@@ -123,15 +133,15 @@ def benchmark(arguments: argparse.Namespace) -> int:
         raise OffbenchError(f"{name} is both set and varied. Give one or the other.")
     values |= {name: [value] for name, value in arguments.settings.items()}
 
-    from offbench.benchmark import variations
-    from offbench.benchmark.sweep import list_jobs
-    from offbench.files import write_text
+    from offbench.catalog.listing import original_id
     from offbench.protocol.results import baselines, find_records, find_suites
     from offbench.reporting import guests
-    from offbench.reporting.board import make_boards
+    from offbench.reporting.board import make_boards, pointing_to
     from offbench.reporting.export import export
-    from offbench.reporting.table import make_tables
-    from offbench.sources.catalog import original_id
+    from offbench.reporting.table import make_tables, with_failed
+    from offbench.support.files import write_text
+    from offbench.sweep import variations
+    from offbench.sweep.jobs import list_jobs
 
     datasets = suite.dataset_ids(arguments.datasets)
     if arguments.originals:
@@ -140,7 +150,7 @@ def benchmark(arguments: argparse.Namespace) -> int:
     entries = variations.vary(entries, suite, values, arguments.flags)
     suite = variations.with_steps(suite, arguments.steps) if arguments.steps else suite
     out, seeds = arguments.out or RUNS / suite.name, arguments.seeds or suite.seeds
-    where = out, _flags(arguments), _suite_folder(arguments)
+    where = out, _options(suite, arguments), _suite_folder(arguments)
     jobs = list_jobs(suite, entries, seeds, *where, datasets)
     for entry in entries:
         if (TUNING / suite.name / entry.name).is_dir() and not entry.tuning:
@@ -151,15 +161,23 @@ def benchmark(arguments: argparse.Namespace) -> int:
             )
     if arguments.dry_run:
         return _forecast(jobs, arguments)
-    failures = _sweep([job.replace(deadline=deadline) for job in jobs], out, arguments)
-    if records := [record for record in find_records(out) if record.suite == suite.stamp]:
-        shipped = baselines()
-        boards = make_boards(records, find_suites(out), shipped, at=arguments.stop_at)
-        tables = make_tables(boards, guests=guests.chosen(shipped, None))
+    swept = _sweep([job.replace(deadline=deadline) for job in jobs], out, arguments)
+    shipped = baselines()
+    records = [record for record in find_records(out) if record.suite == suite.stamp]
+    boards = (
+        make_boards(records, find_suites(out), shipped, at=arguments.stop_at) if records else []
+    )
+    boards = [pointing_to(board, swept.records.values()) for board in boards]
+    ran = {record.entry for record in swept.records.values()}
+    failed = dict.fromkeys(
+        job.entry.name for job, _ in _failures(swept) if job.entry.name not in ran
+    )
+    tables = make_tables(boards, guests=guests.chosen(shipped, None))
+    if tables := with_failed(tables, suite, failed):
         write_text(out / TABLE_FILE, export(tables, "markdown"))
         print_tables(tables)
         print(f"\nSaved as {out / TABLE_FILE}")
-    return _report(failures)
+    return _report(swept)
 
 
 def tune(arguments: argparse.Namespace) -> int:
@@ -168,23 +186,23 @@ def tune(arguments: argparse.Namespace) -> int:
     suite, entry = load_suite(arguments.suite), find_entry(arguments.algorithm)
     search = _lists("--try", arguments.search)
 
-    from offbench.benchmark import tuning
     from offbench.reporting.table import number
+    from offbench.sweep import tuning
 
     out = arguments.out or TUNING / suite.name / entry.name
     seeds = arguments.seeds or [tuning.free_seed(suite)]
-    where = out, _flags(arguments), _suite_folder(arguments)
+    where = out, _options(suite, arguments), _suite_folder(arguments)
     trials = tuning.list_trials(
         entry, suite, search, arguments.datasets, seeds, *where, arguments.draws
     )
     jobs = [job for trial in trials for job in trial.jobs]
     if arguments.dry_run:
         return _forecast(jobs, arguments)
-    if failures := _sweep(jobs, out, arguments):
-        return _report(failures)
+    if (swept := _sweep(jobs, out, arguments)).failures:
+        return _report(swept)
 
     name = arguments.name or f"{entry.name}_tuned"
-    outcome = tuning.choose(entry, name, trials, out, tuning.ranges_in(search))
+    outcome = tuning.choose(entry, name, trials, swept.records, out, tuning.ranges_in(search))
     path = out / "entry.toml"
     tuning.write_entry(outcome.entry, path)
     assert outcome.entry.tuning
@@ -212,10 +230,12 @@ def _suite_folder(arguments: argparse.Namespace) -> Path:
     return Path(arguments.suite).parent
 
 
-def _flags(arguments: argparse.Namespace) -> dict[str, Any]:
-    flags = {"compile": arguments.compile, "wandb": arguments.wandb}
-    chosen = {name: getattr(arguments, name) for name in ("precision", "stop_at", "tensorboard")}
-    return flags | {name: value for name, value in chosen.items() if value}
+def _options(suite: Suite, arguments: argparse.Namespace) -> Options:
+    from offbench.sweep.job import suite_options
+
+    names = "compile", "wandb", "tensorboard", "precision", "stop_at", "out", "overwrite"
+    flags = {name: getattr(arguments, name) for name in names}
+    return suite_options(suite, device=arguments.device[0], **flags)
 
 
 def _lists(flag: str, words: list[str]) -> dict[str, list[Any]]:
@@ -228,7 +248,7 @@ def _lists(flag: str, words: list[str]) -> dict[str, list[Any]]:
 
 def _executor(out: Path, arguments: argparse.Namespace) -> Executor:
     if arguments.executor == "local":
-        from offbench.benchmark.local import LocalExecutor, device_slots
+        from offbench.sweep.local import LocalExecutor, device_slots
 
         if arguments.sbatch:
             raise OffbenchError("--sbatch needs --executor slurm.")
@@ -236,7 +256,7 @@ def _executor(out: Path, arguments: argparse.Namespace) -> Executor:
             raise OffbenchError("--wandb logs one run in a process, so it needs --together 1.")
         return LocalExecutor(device_slots(arguments.device, arguments.workers), arguments.together)
 
-    from offbench.benchmark.slurm import SlurmExecutor
+    from offbench.sweep.slurm import SlurmExecutor
 
     if arguments.device not in (["cpu"], ["cuda"]):
         raise OffbenchError("Slurm chooses the GPU: use --device cpu or --device cuda.")
@@ -244,35 +264,49 @@ def _executor(out: Path, arguments: argparse.Namespace) -> Executor:
     return SlurmExecutor(out, gpu, arguments.minutes, arguments.workers, options)
 
 
-def _sweep(jobs: list[Job], out: Path, arguments: argparse.Namespace) -> list[str]:
-    from offbench.benchmark.sweep import run_sweep
-    from offbench.benchmark.worker import OUT_OF_TIME
+def _sweep(jobs: list[Job], out: Path, arguments: argparse.Namespace) -> Swept:
+    from offbench.sweep.jobs import run_sweep
 
-    unfinished = run_sweep(jobs, out, _executor(out, arguments))
-    failures = [(job, failure) for job, failure in unfinished if failure.cause != OUT_OF_TIME]
-    if left := len(unfinished) - len(failures):
+    cohorts = _in_cohorts(arguments)
+    return run_sweep(
+        [job.replace(in_cohort=cohorts) for job in jobs], out, _executor(out, arguments)
+    )
+
+
+def _in_cohorts(arguments: argparse.Namespace) -> bool:
+    usual = arguments.executor == "local" and "cpu" not in arguments.device
+    usual = usual and arguments.compile is not False and not arguments.wandb
+    return usual if arguments.cohorts is None else arguments.cohorts
+
+
+def _failures(swept: Swept) -> list[tuple[Job, Failure]]:
+    from offbench.sweep.worker import OUT_OF_TIME
+
+    return [(job, failure) for job, failure in swept.failures if failure.cause != OUT_OF_TIME]
+
+
+def _report(swept: Swept) -> int:
+    failures = _failures(swept)
+    if left := len(swept.failures) - len(failures):
         print(f"The time is up, with {left} runs left. The same command goes on.", file=sys.stderr)
-    return [f"{job.label}: {failure.cause} (log: {failure.log})" for job, failure in failures]
-
-
-def _report(failures: list[str]) -> int:
-    for failure in failures:
-        print(f"failed: {printable(failure)}", file=sys.stderr)
+    for job, failure in failures:
+        line = f"failed: {job.label}: {failure.cause} (log: {failure.log})"
+        print(printable(line), file=sys.stderr)
     return SOME_FAILED if failures else 0
 
 
 def _forecast(jobs: list[Job], arguments: argparse.Namespace) -> int:
-    from offbench.benchmark.forecast import Duration, duration_of_one
-    from offbench.benchmark.local import device_slots
-    from offbench.benchmark.sweep import has_ended, with_bases
+    from offbench.sweep.forecast import Duration, duration_of_one
+    from offbench.sweep.jobs import sort_out, with_bases
+    from offbench.sweep.local import device_slots
 
-    jobs = with_bases(jobs)
+    _, left = sort_out(jobs := with_bases(jobs), fetch=False)
     local = arguments.executor == "local"
     slots = device_slots(arguments.device if local else ["cpu"], arguments.workers)
     rows, durations, about = [], list[float](), "about"
     for name in dict.fromkeys(job.entry.name for job in jobs):
         own = [job for job in jobs if job.entry.name == name]
-        pending = [job for job in own if not has_ended(job)]
+        pending = [job for job in left if job.entry.name == name]
         each, cut_short = duration_of_one(pending, slots[0]) if pending else Duration(0, False)
         durations += [each] * len(pending)
         about = "over" if cut_short else about

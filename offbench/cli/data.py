@@ -51,8 +51,8 @@ def _add_destination(parser: parsing.Parser) -> None:
 
 
 def info(arguments: argparse.Namespace) -> None:
+    from offbench.catalog.load import load_dataset
     from offbench.data.statistics import summary
-    from offbench.sources.load import load_dataset
 
     dataset = load_dataset(arguments.source, **reading_of(arguments))
     facts, account = summary(dataset), dataset.origin.account
@@ -65,10 +65,10 @@ def info(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
+    from offbench.catalog.load import load_dataset
     from offbench.data.diagnostics import unchecked
     from offbench.data.in_environment import in_environment
     from offbench.reporting.data_report import write_report
-    from offbench.sources.load import load_dataset
 
     dataset = load_dataset(arguments.source, **reading_of(arguments))
     if arguments.env:
@@ -83,8 +83,8 @@ def report(arguments: argparse.Namespace) -> None:
 
 
 def import_log(arguments: argparse.Namespace) -> None:
+    from offbench.catalog.importing import import_source
     from offbench.data.statistics import summary
-    from offbench.sources.importing import import_source
 
     imported = import_source(arguments.source, reading_of(arguments), arguments.id, arguments.out)
     print(*map(printable, imported.account), "", sep="\n")
@@ -93,10 +93,10 @@ def import_log(arguments: argparse.Namespace) -> None:
 
 
 def collect(arguments: argparse.Namespace) -> None:
+    from offbench.catalog.collect import collect
+    from offbench.catalog.minari.writer import choose_id, destination, write_minari
     from offbench.data.statistics import summary
-    from offbench.progress import show_progress
-    from offbench.sources.collect import collect
-    from offbench.sources.minari_writer import choose_id, destination, write_minari
+    from offbench.support.progress import show_progress
 
     name = arguments.id or choose_id("collected", arguments.out or arguments.source)
     destination(name, arguments.out)

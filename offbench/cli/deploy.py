@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from offbench.cli import parsing, runs
 from offbench.cli.output import print_table, printable
 from offbench.cli.reading import add_reading_flags, reading_of
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 if TYPE_CHECKING:
     from offbench.deploy.estimate.compare import Comparison, Interval
@@ -61,12 +61,12 @@ def add_commands(commands: parsing.Commands) -> None:
 
 
 def estimate(arguments: argparse.Namespace) -> None:
+    from offbench.catalog.load import load_dataset
     from offbench.data.statistics import notes
     from offbench.deploy.estimate.compare import UPDATES, compare
     from offbench.deploy.estimate.sample import SAMPLED_STEPS
     from offbench.evaluation.policy import load_policy
-    from offbench.progress import show_progress
-    from offbench.sources.load import load_dataset
+    from offbench.support.progress import show_progress
 
     policies = {run: load_policy(run, algorithm=arguments.algorithm) for run in arguments.runs}
     dataset = load_dataset(arguments.dataset, **reading_of(arguments))
@@ -149,13 +149,13 @@ def finetune(words: list[str]) -> int:
     if len(leading) != 1:
         raise OffbenchError(f"Name one run. Usage: {_FINETUNE}")
 
-    from offbench.online.finetune import plan_finetuning
-    from offbench.progress import show_progress
-    from offbench.training.run import execute
+    from offbench.online.finetune import finetuning_spec
+    from offbench.run.execute import execute
+    from offbench.support.progress import show_progress
 
-    plan = plan_finetuning(Path(leading[0]).expanduser(), flags)
-    with show_progress(f"{plan.entry} online") as on_progress:
-        run = execute(plan, on_progress)
+    spec = finetuning_spec(Path(leading[0]).expanduser(), flags)
+    with show_progress(f"{spec.entry} online") as on_progress:
+        run = execute(spec, on_progress)
     curve, outcome = run.record.curve, run.record.online_outcome
     if curve and curve[0].score is not None:
         print(f"It began at a score of {curve[0].score:z.1f}, over 3 episodes.")

@@ -24,7 +24,7 @@ def add_commands(commands: parsing.Commands) -> None:
 
 
 def doctor(arguments: argparse.Namespace) -> int:
-    from offbench.benchmark import machine
+    from offbench.sweep import machine
 
     for section in (machine.versions, machine.devices, machine.compiler, machine.caches):
         print(section.__name__.capitalize())
@@ -41,7 +41,7 @@ def doctor(arguments: argparse.Namespace) -> int:
 
 
 def _try(device: str, mode: Mode) -> bool:
-    from offbench.benchmark import machine
+    from offbench.sweep import machine
 
     label, began = f"{device} {mode}", time.monotonic()
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from offbench.cli import parsing
 from offbench.cli.output import print_table, printable
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 
 def add_commands(data: parsing.Commands) -> None:
@@ -21,10 +21,11 @@ def add_commands(data: parsing.Commands) -> None:
 
 
 def list_datasets(arguments: argparse.Namespace) -> None:
-    from offbench.sources import catalog, minari_store
+    from offbench.catalog import listing
+    from offbench.catalog.minari import store as minari_store
 
     rows = []
-    for name, entry in catalog.built_in().items():
+    for name, entry in listing.built_in().items():
         references = entry.environment.references
         figures = entry.episodes, entry.steps, entry.mean_return, references and references.expert
         rows.append([name, entry.environment.id, *(f"{figure:,.0f}" for figure in figures)])
@@ -32,9 +33,9 @@ def list_datasets(arguments: argparse.Namespace) -> None:
     print(f"\nMinari, in {minari_store.root()} (other ids are downloaded on first use):")
     print(*(f"  {printable(name)}" for name in minari_store.local_ids() or ["none"]), sep="\n")
     for title, ids in [
-        ("D4RL and Push-T, downloaded on first use", [*catalog.d4rl(), catalog.PUSHT]),
-        ("OGBench, downloaded on first use", list(catalog.ogbench())),
-        ("Remade by D4RL's and OGBench's recipes, on first use", list(catalog.remade())),
+        ("D4RL and Push-T, downloaded on first use", [*listing.d4rl(), listing.PUSHT]),
+        ("OGBench, downloaded on first use", list(listing.ogbench())),
+        ("Remade by D4RL's and OGBench's recipes, on first use", list(listing.remade())),
     ]:
         ids = [name for name in ids if "-singletask-" not in name]
         print(f"\n{title}:")
@@ -45,7 +46,7 @@ def list_datasets(arguments: argparse.Namespace) -> None:
 
 def download(arguments: argparse.Namespace) -> None:
     """One dataset that fails does not keep the others from being fetched."""
-    from offbench.sources import catalog, named
+    from offbench.catalog import listing, named
 
     if not (arguments.ids or arguments.suite):
         raise OffbenchError("Name a dataset, or give --suite. `offbench data list` shows the ids.")
@@ -53,7 +54,7 @@ def download(arguments: argparse.Namespace) -> None:
     names, failed = dict.fromkeys([*arguments.ids, *in_suite]), []
     for name in names:
         try:
-            built_in = name in catalog.built_in()
+            built_in = name in listing.built_in()
             print(f"{name}: {'built in' if built_in else named.download(name, arguments.force)}")
         except OffbenchError as error:
             if len(names) == 1:
@@ -69,8 +70,8 @@ def download(arguments: argparse.Namespace) -> None:
 
 def _ids_in_suite(name: str) -> list[str]:
     """Less its own files, which are looked for where a sweep looks."""
+    from offbench.catalog.named import is_listed
     from offbench.protocol.suite import load_suite
-    from offbench.sources.named import is_listed
 
     return [
         dataset.id

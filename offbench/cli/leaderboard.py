@@ -12,7 +12,7 @@ from offbench.cli import parsing
 from offbench.cli.benchmark import RUNS
 from offbench.cli.output import print_tables, printable
 from offbench.cli.reading import add_reading_flags, reading_of
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 if TYPE_CHECKING:
     from offbench.reporting.board import Board
@@ -101,11 +101,11 @@ def selected_boards(arguments: argparse.Namespace) -> list[Board]:
 
 
 def show(arguments: argparse.Namespace) -> None:
-    from offbench.files import write_text
     from offbench.protocol.results import baselines
     from offbench.reporting import guests
     from offbench.reporting.export import export, to_long_csv
     from offbench.reporting.table import make_tables
+    from offbench.support.files import write_text
 
     boards, form, out = selected_boards(arguments), arguments.format, arguments.out
     if out and form == "text":
@@ -165,10 +165,10 @@ def build(arguments: argparse.Namespace) -> None:
 
 
 def reproduce(arguments: argparse.Namespace) -> int:
-    from offbench.benchmark import reproduce as again
-    from offbench.progress import show_progress
     from offbench.reporting.table import number
-    from offbench.training.run import execute
+    from offbench.run.execute import execute
+    from offbench.support.progress import show_progress
+    from offbench.sweep import reproduce as again
 
     old = again.pick_record(arguments.record, arguments.dataset, arguments.seed, arguments.at)
     label = printable(f"{old.entry} on {old.dataset.id}, seed {old.seed}")
@@ -177,9 +177,9 @@ def reproduce(arguments: argparse.Namespace) -> int:
         if (out / "result.json").exists():
             raise OffbenchError(f"{out} holds a run that has ended, so nothing would be run again.")
         given = arguments.algorithm, arguments.data, arguments.device, arguments.allow_entry_points
-        plan = again.plan_again(old, out, *given, **reading_of(arguments))
+        spec = again.spec_again(old, out, *given, **reading_of(arguments))
         with show_progress(label) as on_progress:
-            new = execute(plan, on_progress).record
+            new = execute(spec, on_progress).record
     print(f"{label}: recorded {number(old.result, 2)}, reproduced {number(new.result, 2)}.")
     if again.same_outcome(old, new):
         print("Exact: every episode's return and length is the same.")

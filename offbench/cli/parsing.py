@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from offbench.errors import OffbenchError, nearest, unknown
+from offbench.support.errors import OffbenchError, nearest, unknown
 
 
 class Parser(argparse.ArgumentParser):

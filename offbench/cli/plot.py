@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from offbench.cli import parsing
 from offbench.cli.leaderboard import add_selection, selected_boards
 from offbench.cli.output import printable
-from offbench.errors import OffbenchError, reading, unknown
+from offbench.support.errors import OffbenchError, reading, unknown
 
 if TYPE_CHECKING:
     from offbench.protocol.record import Record

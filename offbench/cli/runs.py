@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offbench.cli import parsing
-from offbench.errors import OffbenchError, nearest
+from offbench.support.errors import OffbenchError, nearest
 
 if TYPE_CHECKING:
-    from offbench.algorithm_files import Algorithm
+    from offbench.code.algorithm_files import Algorithm
     from offbench.evaluation.policy import Policy
     from offbench.protocol.scores import Evaluation
-    from offbench.training.run import Run
+    from offbench.run.execute import Run
 
 DIVERGED = 1
 _USAGE = "offbench train ALGORITHM --dataset SOURCE [flags]"
@@ -69,7 +69,7 @@ def train(words: list[str], script: Algorithm | None = None) -> int:
         hint = f"Unknown flag {typos[0]}. Did you mean --dataset? " if typos else ""
         raise OffbenchError(f"{hint}Give one --dataset; `offbench data list` shows some.")
 
-    from offbench.training.run import train
+    from offbench.run.execute import train
 
     return report(train(algorithms[0], dataset, **flags))
 
@@ -103,7 +103,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _by_dataset(arguments: argparse.Namespace, is_onnx: bool) -> Evaluation:
-    from offbench.benchmark.elsewhere import evaluate
+    from offbench.sweep.elsewhere import evaluate
 
     if arguments.video:
         raise OffbenchError("--video films the run's own environment, or that of --env.")
@@ -152,7 +152,7 @@ def _describe(evaluation: Evaluation) -> str:
 
 def _print_help(source: Any) -> None:
     from offbench.protocol.suite import find_entry, named_entries
-    from offbench.training.options import Options
+    from offbench.run.options import Options
 
     print(f"usage: {_USAGE}\n")
     print(f"ALGORITHM is one of {', '.join(sorted(named_entries()))}, or a .py file.\n")
@@ -164,9 +164,9 @@ def _print_help(source: Any) -> None:
         print("Put --help after an algorithm to see its settings too.")
         return
 
-    from offbench import settings
-    from offbench.algorithm_files import find_algorithm
-    from offbench.training.provenance import as_flags
+    from offbench.code.algorithm_files import find_algorithm
+    from offbench.contract import settings
+    from offbench.run.provenance import as_flags
 
     algorithm = find_algorithm(find_entry(source).algorithm if isinstance(source, str) else source)
     agent_class = algorithm.agent_class

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from offbench.cli import parsing
 from offbench.cli.output import printable
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 BROKEN = 1
 SUMMARY = "Try an algorithm on tiny tasks with known answers."

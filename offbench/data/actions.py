@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from offbench.errors import OffbenchError
-from offbench.spaces import MOST_JOINT_ACTIONS, ActionSpace
+from offbench.contract.spaces import MOST_JOINT_ACTIONS, ActionSpace
+from offbench.support.errors import OffbenchError
 
 MOST_GUESSED_ACTIONS = 100
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from offbench.batches import Data, Pairs, Rows
+from offbench.contract.batches import Data, Pairs, Rows
+from offbench.contract.info import Info
 from offbench.data.recipes import Recipes
-from offbench.info import Info
 
 PADDING = 3  # pixels, which repeat the edge
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.spaces import ActionSpace, ObservationSpace
 from offbench.data.origin import Origin
-from offbench.errors import OffbenchError
-from offbench.spaces import ActionSpace, ObservationSpace
+from offbench.support.errors import OffbenchError
 
 STEP_ARRAYS = ("observations", "actions", "rewards", "terminals")
 EPISODE_ARRAYS = ("ends", "truncated", "final_observations", "has_final")

@@ -11,7 +11,7 @@ import numpy as np
 
 from offbench.data import statistics
 from offbench.data.dataset import Dataset, chunks
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 SAMPLED_ROWS, SAMPLED_VALUES = 200_000, 250_000
 # A column jumps when it surprises this many times more than usual, and by half its spread.

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.spaces import ActionSpace, ObservationSpace, Part
 from offbench.data.actions import index_actions
 from offbench.data.dataset import ARRAYS, Dataset
 from offbench.data.limits import require_memory_for_steps
 from offbench.data.origin import Origin
-from offbench.errors import OffbenchError
-from offbench.spaces import ActionSpace, ObservationSpace, Part
+from offbench.support.errors import OffbenchError
 
 
 @dataclass(frozen=True)

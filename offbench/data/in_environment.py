@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.spaces import ActionSpace, ObservationSpace
 from offbench.data.actions import index_actions
 from offbench.data.dataset import Dataset
 from offbench.data.observations import as_categories, whole_number_parts
@@ -15,8 +16,7 @@ from offbench.envs.choice import Choice
 from offbench.envs.description import domain_of
 from offbench.envs.matching import choose_environment, fitted_actions
 from offbench.envs.trying import a_few_episodes, play_at_random
-from offbench.errors import OffbenchError
-from offbench.spaces import ActionSpace, ObservationSpace
+from offbench.support.errors import OffbenchError
 
 # Of the log's longest episode: how long an environment is given to end one by itself.
 PATIENCE, LEAST_PATIENCE = 10, 1000
@@ -37,9 +37,10 @@ def in_environment(
     environment = choose_environment(own, name)
     if environment is None:
         return dataset.with_origin(environment=None)
-    from offbench.envs.build import make_env
+    from offbench.envs.build import code_of, make_env
 
     with make_env(environment, allow_entry_points) as env:
+        environment = environment.replace(code=code_of(environment) if to_train else None)
         dataset = _with_offered_actions(_with_offered_observations(dataset, env), env)
         logged = dataset.action_space
         space = fitted_actions(env, environment.id, dataset.observation_space, logged)

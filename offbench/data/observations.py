@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from offbench.contract.spaces import Key, Part
 from offbench.data.dataset import Dataset
 from offbench.data.limits import require_memory_for_steps
-from offbench.errors import OffbenchError
-from offbench.spaces import Key, Part
+from offbench.support.errors import OffbenchError
 
 
 def whole_number_parts(dataset: Dataset) -> list[Key]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from offbench.envs.description import Environment
-from offbench.schema import Model
+from offbench.support.schema import Model
 
 
 class Origin(Model):

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from offbench.batches import (
+from offbench.contract.batches import (
     Chunks,
     Decisions,
     Pairs,
@@ -20,7 +20,7 @@ from offbench.batches import (
     WithReturns,
 )
 from offbench.data.dataset import DURATION
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 
 class Recipes(ABC):

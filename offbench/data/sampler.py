@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from offbench.batches import Pairs, Rows
+from offbench.contract.batches import Pairs, Rows
 from offbench.data.dataset import Dataset
 from offbench.data.recipes import Recipes
 from offbench.data.statistics import best_episodes, returns_to_go
 from offbench.data.units import Units
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 Reader = Callable[[Dataset], np.ndarray]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from offbench.agent import BaseConfig, Info, Memory, PixelConfig, RewardConfig
-from offbench.spaces import DESIRED_GOAL
+from offbench.contract.spaces import DESIRED_GOAL
 
 
 class Units(nn.Module):

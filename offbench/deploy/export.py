@@ -19,14 +19,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from offbench import devices, randomness
 from offbench.agent import Info, Memory, Step
+from offbench.contract.info import BRIGHTEST
 from offbench.deploy.onnx_policy import METADATA_KEY
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
-from offbench.files import atomic
-from offbench.info import BRIGHTEST
-from offbench.training.fast.trace import first_line
+from offbench.run.graph.trace import first_line
+from offbench.support import devices, randomness
+from offbench.support.errors import OffbenchError
+from offbench.support.files import atomic
 
 CHECKED_STEPS = 40
 _OTHER_DRAWS = {

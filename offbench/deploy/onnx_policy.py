@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.spaces import ACHIEVED_GOAL, ObservationSpace
 from offbench.envs.description import Environment
-from offbench.errors import OffbenchError, reading
-from offbench.spaces import ACHIEVED_GOAL, ObservationSpace
+from offbench.support.errors import OffbenchError, reading
 
 METADATA_KEY = "offbench"
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from offbench import randomness
 from offbench.envs.description import Environment
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
 from offbench.evaluation.runner import LiveEpisode, PolicyPlayer, play, task_of
-from offbench.files import atomic
+from offbench.support import randomness
+from offbench.support.errors import OffbenchError
+from offbench.support.files import atomic
 
 SUFFIXES = (".gif", ".webp", ".mp4")
 FRAMES_PER_SECOND = 25

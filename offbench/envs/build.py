@@ -20,12 +20,17 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from offbench.code import local_imports
+from offbench.code.in_memory import Survey
+from offbench.code.versions import Code
 from offbench.envs.choice import home_of
 from offbench.envs.description import OWN_ENVIRONMENTS, Environment
-from offbench.errors import OffbenchError, unknown
+from offbench.support.errors import OffbenchError, unknown
 
 for _name, _entry_point in OWN_ENVIRONMENTS.items():
     gym.register(_name, entry_point=_entry_point)
+
+_registered_by: dict[str, str] = {}  # for an id, the module that the user named with it
 
 
 def import_robotics() -> None:
@@ -43,6 +48,7 @@ def named_by_user(name: str | Callable[..., Any]) -> Environment:
         module = _import(module_name, name)
         if env_id not in gym.registry and callable(factory := getattr(module, env_id, None)):
             return _register(factory, f"{module_name}.{env_id}")
+        _registered_by[env_id] = module_name
     spec = _registered(env_id)
     if spec is None:
         hint = "For one of your own, write --env module:Id-v0 or --env module:Class."
@@ -54,9 +60,9 @@ def _import(module: str, name: str) -> ModuleType:
     """The current folder comes last, so that a stray file there hides no library."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
-    importlib.invalidate_caches()
     try:
-        return importlib.import_module(module)
+        with local_imports.importing(local_imports.find_helpers([module])):
+            return importlib.import_module(module)
     except (ImportError, TypeError) as error:
         raise OffbenchError(f"Cannot import {module} for --env {name}: {error}.") from error
 
@@ -119,6 +125,25 @@ def make_env(environment: Environment, allow_entry_points: bool = False) -> gym.
             "Choose another with --env, or none with --env none."
         ) from error
     return env
+
+
+def code_of(environment: Environment) -> Code | None:
+    """Whatever is the user's own in an environment that `make_env` has built."""
+    spec = _registered(environment.id)
+    named = [environment.entry_point or (spec and spec.entry_point)]
+    named += [wrapper.entry_point for wrapper in environment.wrappers]
+    makers: list[Any] = [
+        load_env_creator(each) if isinstance(each, str) else each for each in named
+    ]
+    own = [
+        m for m in makers if isinstance(m, partial) or not local_imports.is_library(home_of(m)[0])
+    ]
+    survey = Survey(*own)
+    modules = {*survey.modules, _registered_by.get(environment.id, "")} - {"__main__", ""}
+    files = local_imports.find_helpers(modules)
+    if own and spec and spec.kwargs:
+        survey.hashes[f"the registration of {environment.id}"] = survey.hash(spec.kwargs)
+    return Code.of(files, survey.hashes) if own or files else None
 
 
 def _registered(env_id: str) -> EnvSpec | None:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from offbench.envs.description import Environment, References
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 LIMIT = "max_episode_steps"
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from offbench.schema import Model
+from offbench.code.versions import Code
+from offbench.support.schema import Model
 
 OWN_ENVIRONMENTS = {
     "offbench/Hopper-v2": "offbench.envs.d4rl.locomotion:Hopper",
@@ -64,6 +65,7 @@ class Environment(Model):
     scored_by_success: bool = Field(default=False, exclude_if=lambda scored: not scored)
     # The task's own test starts. A final evaluation plays them before any of the run's.
     test_seeds: tuple[int, ...] = Field(default=(), exclude_if=lambda seeds: not seeds)
+    code: Code | None = Field(default=None, exclude_if=lambda code: code is None)  # if a user's
 
 
 _DOMAINS = {

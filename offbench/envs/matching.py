@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from offbench.contract.spaces import ActionSpace, ObservationSpace, Part
 from offbench.envs.choice import Choice
 from offbench.envs.description import Environment
-from offbench.errors import OffbenchError
-from offbench.spaces import ActionSpace, ObservationSpace, Part
+from offbench.support.errors import OffbenchError
 
 NO_ENVIRONMENT = "none"
 

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 
 class OGBench(gym.Env):

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 INSTALL = "pip install 'offbench[pusht]' && pip install --no-deps gym-pusht==0.1.8"
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from offbench.contract.spaces import ObservationSpace
 from offbench.envs.description import Environment
-from offbench.spaces import ObservationSpace
 
 Range = tuple[float | None, float | None]
 

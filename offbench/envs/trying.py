@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offbench.errors import OffbenchError
-from offbench.spaces import ObservationSpace
+from offbench.contract.spaces import ObservationSpace
+from offbench.support.errors import OffbenchError
 
 EPISODES, COMPARED_STEPS = 3, 20
 _OLD_GYM = "It may be written for the old Gym: see Gymnasium's migration guide."

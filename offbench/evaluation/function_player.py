@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import NonFiniteAction
 from offbench.evaluation.runner import LiveEpisode
+from offbench.support.errors import OffbenchError
 
 HINTS = ("reward", "goal")  # given to a function that has a parameter of that name
 

@@ -14,20 +14,21 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from offbench import randomness, settings
 from offbench.agent import Agent, Info, Memory, Step
-from offbench.algorithm_files import Algorithm, AlgorithmSource, find_algorithm
+from offbench.code.algorithm_files import Algorithm, AlgorithmSource, find_algorithm
+from offbench.contract import settings
+from offbench.contract.spaces import ACHIEVED_GOAL, DESIRED_GOAL, ObservationSpace
 from offbench.data.units import Units
-from offbench.devices import CPU, find_device
 from offbench.envs.description import Environment
-from offbench.errors import OffbenchError, reading
 from offbench.evaluation import known_code
-from offbench.files import atomic
 from offbench.nn import Adam
 from offbench.protocol import migrations
 from offbench.protocol.record import AlgorithmStamp
-from offbench.schema import Model
-from offbench.spaces import ACHIEVED_GOAL, DESIRED_GOAL, ObservationSpace
+from offbench.support import randomness
+from offbench.support.devices import CPU, find_device
+from offbench.support.errors import OffbenchError, reading
+from offbench.support.files import atomic
+from offbench.support.schema import Model
 
 POLICY_FILE = "policy.safetensors"
 _HEADER_KEY = "offbench"
@@ -42,7 +43,7 @@ class Header(Model):
 
     migrations = migrations.POLICY
 
-    format_version: int = 3
+    format_version: int = 4
     algorithm: AlgorithmStamp
     config: dict[str, Any]
     info: Info

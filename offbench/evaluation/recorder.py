@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.spaces import ObservationSpace
 from offbench.data.episodes import Episode
 from offbench.evaluation.runner import LiveEpisode
-from offbench.spaces import ObservationSpace
 
 
 class Recorder:

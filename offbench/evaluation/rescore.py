@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import logging
 
-from offbench import devices
 from offbench.envs.choice import Choice
 from offbench.envs.description import Environment
 from offbench.envs.matching import choose_environment, fitted_actions
 from offbench.envs.trying import play_at_random
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
 from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
 from offbench.protocol.scores import Evaluation
+from offbench.support import devices
+from offbench.support.errors import OffbenchError
 
 log = logging.getLogger(__name__)
 

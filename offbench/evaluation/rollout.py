@@ -10,11 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from offbench import randomness
-from offbench.devices import CPU
 from offbench.envs.description import OWN_ENVIRONMENTS, Environment
 from offbench.envs.trying import copies_play_alike
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
 from offbench.evaluation.runner import (
     SUCCESS_KEYS,
@@ -27,6 +24,9 @@ from offbench.evaluation.runner import (
 )
 from offbench.evaluation.stepping import stepping
 from offbench.protocol.scores import Evaluation
+from offbench.support import randomness
+from offbench.support.devices import CPU
+from offbench.support.errors import OffbenchError
 
 LARGEST_BATCH = 100
 

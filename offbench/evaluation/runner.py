@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from offbench.contract.spaces import DESIRED_GOAL
 from offbench.envs.description import Environment
 from offbench.envs.trying import as_number
-from offbench.spaces import DESIRED_GOAL
 
 if TYPE_CHECKING:  # collecting with a behaviour policy needs no torch
     from offbench.evaluation.policy import Policy

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from offbench import devices, randomness
 from offbench.evaluation.policy import NonFiniteAction, Policy
 from offbench.evaluation.runner import Moves, in_turn
-from offbench.flops import FlopCounter, TooManyFlops
+from offbench.support import devices, randomness
+from offbench.support.flops import FlopCounter, TooManyFlops
 
 # MuJoCo releases the GIL, and these draw only from their own generators. A point mass is left
 # out: its step is nearly all Python.

@@ -1,5 +1,6 @@
 """Blocks that algorithms share: whatever is not an algorithm's own idea."""
 
+import offbench.code.shared  # noqa: F401 (it notes these files as they are imported)
 from offbench.nn.acting import History, best_of, play_chunks
 from offbench.nn.actors import CategoricalActor, GaussianActor
 from offbench.nn.denoisers import ResidualMLP, TemporalUNet
@@ -12,6 +13,7 @@ from offbench.nn.optim import Adam, cosine_decay, frozen_copy, linear_warmup, po
 from offbench.nn.pixels import Inputs, encoder_for
 from offbench.nn.quantiles import Quantiles
 from offbench.nn.replay import Imagination, ReplayBuffer
+from offbench.nn.soft_actor import SoftActor
 from offbench.nn.transformer import Cache, StepTransformer, Transformer
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "Quantiles",
     "ReplayBuffer",
     "ResidualMLP",
+    "SoftActor",
     "StepTransformer",
     "TanhGaussian",
     "TemporalUNet",

@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from offbench.batches import Data, Transitions
+from offbench.contract.batches import Data, Transitions
 from offbench.nn.networks import Ensemble
 from offbench.nn.optim import Adam, cosine_decay
 
 if TYPE_CHECKING:
-    from offbench.config import ModelConfig
-    from offbench.info import Info
+    from offbench.contract.config import ModelConfig
+    from offbench.contract.info import Info
 
 ROWS_TO_FIT = 100_000
 HELD_OUT_PERIOD = 53  # a prime, so that the held-out rows fall at every time in an episode
@@ -36,7 +36,7 @@ Fitting = tuple[Transitions, Tensor]  # and 1.0 on the rows that are held out
 
 class Imagined(NamedTuple):
     transitions: Transitions
-    noise: Tensor  # maxᵢ ‖σᵢ(s, a)‖ over all the members
+    spreads: Tensor  # each member's σ of (s′ − s, r), of shape (members, batch, observation + 1)
     valid: Tensor  # 0.0 once the rollout has ended
 
 
@@ -133,8 +133,7 @@ class Dynamics(nn.Module):
             next_observations=torch.where(near.unsqueeze(-1), following, observations),
             terminals=terminals,
         )
-        noise = (torch.exp(log_variance / 2) * self.output_std).norm(dim=-1).amax(0)
-        return Imagined(transitions, noise, near.float())
+        return Imagined(transitions, torch.exp(log_variance / 2) * self.output_std, near.float())
 
     def rollouts(
         self, observations: Tensor, policy: Callable[[Tensor], Tensor], length: int

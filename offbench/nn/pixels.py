@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
-    from offbench.config import PixelConfig
-    from offbench.info import Info
+    from offbench.contract.config import PixelConfig
+    from offbench.contract.info import Info
 
 CHANNELS = 16, 32, 32
 LARGEST_MAP = 4  # the strided encoder halves an image until its shorter side is at most this

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from offbench.batches import Data, Transitions
+from offbench.contract.batches import Data, Transitions
 
 if TYPE_CHECKING:
-    from offbench.config import RolloutConfig
-    from offbench.info import Info
+    from offbench.contract.config import RolloutConfig
+    from offbench.contract.info import Info
 
 
 class ReplayBuffer(nn.Module):

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from offbench.agent import Data
 from offbench.data.actions import index_actions
 from offbench.data.episodes import Episode, from_episodes
 from offbench.data.origin import Origin
@@ -26,14 +25,14 @@ from offbench.nn.optim import Cosine
 from offbench.online.growing import GrowingSampler
 from offbench.online.guide import Curriculum, HandOver
 from offbench.protocol.record import OnlineOutcome
-from offbench.training.checkpoint import History
-from offbench.training.plan import Plan
+from offbench.run.checkpoint import History
+from offbench.run.spec import Spec
 
 
-def go_online(plan: Plan, policy: Policy, offline: Data) -> OnlineData:
-    assert plan.parent
-    policy.load_state_dict(inherited_weights(plan.parent), strict=False)
-    return OnlineData(plan, policy)
+def go_online(spec: Spec, policy: Policy) -> OnlineData:
+    assert spec.parent
+    policy.load_state_dict(inherited_weights(spec.parent), strict=False)
+    return OnlineData(spec, policy)
 
 
 def inherited_weights(parent: Policy) -> dict[str, Tensor]:
@@ -47,11 +46,11 @@ def inherited_weights(parent: Policy) -> dict[str, Tensor]:
 class OnlineData(GrowingSampler):
     """Implements `offbench.agent.Data`."""
 
-    def __init__(self, plan: Plan, policy: Policy) -> None:
-        assert plan.online and plan.parent and plan.recipe.task.environment
-        super().__init__(plan.recipe.task.dataset, policy.units, plan.online.offline_share)
-        self.plan, self.policy, self.guide = plan, policy, plan.parent
-        self.online, self.environment = plan.online, plan.recipe.task.environment
+    def __init__(self, spec: Spec, policy: Policy) -> None:
+        assert spec.online and spec.parent and spec.task.environment
+        super().__init__(spec.task.dataset, policy.units, spec.online.offline_share)
+        self.spec, self.policy, self.guide = spec, policy, spec.parent
+        self.online, self.environment = spec.online, spec.task.environment
         self.curriculum = Curriculum()
         self.episodes = 0
 
@@ -92,7 +91,7 @@ class OnlineData(GrowingSampler):
         """In the form that a checkpoint keeps."""
         from offbench.envs.build import make_env
 
-        info, options = self.policy.agent.info, self.plan.options
+        info, options = self.policy.agent.info, self.spec.options
         guided = self.curriculum.guide_steps if self.online.mode == "guided" else 0
         player = HandOver(PolicyPlayer(self.guide), PolicyPlayer(self.policy, explore=True), guided)
         entropy = [options.seed, int(Stream.ONLINE), self.episodes]

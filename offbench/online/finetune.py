@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from offbench import settings
+from offbench.catalog.load import load_dataset
+from offbench.contract import settings
 from offbench.data.dataset import Dataset
-from offbench.errors import OffbenchError, unknown
 from offbench.evaluation.policy import POLICY_FILE, Policy, load_policy
-from offbench.files import sha256
+from offbench.logs.options import READ_KEYWORDS
 from offbench.online.episodes import go_online
 from offbench.protocol.record import RESULT_FILE, DataTools, Online, Record, read_record
-from offbench.sources.load import load_dataset
-from offbench.sources.options import READ_KEYWORDS
-from offbench.training.options import Options
-from offbench.training.plan import Plan, make_plan
+from offbench.run.options import Options
+from offbench.run.resolving import make_spec
+from offbench.run.spec import Spec
+from offbench.support.errors import OffbenchError, unknown
+from offbench.support.files import sha256
 
 # mode -> (the logged data's share of a batch, the steps before the first update)
 MODES = {"mixed": (0.5, 0), "warm-start": (0.0, 5000), "guided": (0.0, 0)}
@@ -35,7 +36,7 @@ _FIXED = (
 _UNITS = ("standardize_observations", "reward_normalization", "reward_scale", "reward_shift")
 
 
-def plan_finetuning(run: Path, keywords: dict[str, Any]) -> Plan:
+def finetuning_spec(run: Path, keywords: dict[str, Any]) -> Spec:
     """Keywords are the flags of `offbench finetune`, and settings that change for this phase."""
     keywords = dict(keywords)
     if not (run / RESULT_FILE).is_file():
@@ -71,13 +72,13 @@ def plan_finetuning(run: Path, keywords: dict[str, Any]) -> Plan:
     }
     settings.require_known(record.entry, record.config, own)
     steps = {"steps": online.steps - online.warmup_steps}
-    plan = make_plan(
+    spec = make_spec(
         parent.algorithm, dataset, inherited | tools.flags() | changes | keywords | steps
     )
-    _require_fit(plan, parent)
-    changed = {name: value for name, value in plan.settings.items() if name in changes}
+    _require_fit(spec, parent)
+    changed = {name: value for name, value in spec.settings.items() if name in changes}
     return replace(
-        plan,
+        spec,
         entry=record.entry,
         settings=record.settings | changed,
         reading=reading,
@@ -123,12 +124,12 @@ def _online(keywords: dict[str, Any], parent_hash: str) -> Online:
     return online
 
 
-def _require_fit(plan: Plan, parent: Policy) -> None:
-    if plan.recipe.task.environment is None:
+def _require_fit(spec: Spec, parent: Policy) -> None:
+    if spec.task.environment is None:
         raise OffbenchError("Fine-tuning needs an environment. Name one with --env.")
-    ours, theirs = plan.recipe.task.info.action_space, parent.agent.info.action_space
+    ours, theirs = spec.task.info.action_space, parent.agent.info.action_space
     if ours.values != theirs.values:
         raise OffbenchError(f"The environment's actions are {ours}, and the policy's are {theirs}.")
-    shapes = {name: value.shape for name, value in plan.recipe.build(1).weights().items()}
+    shapes = {name: value.shape for name, value in spec.build(1).weights().items()}
     if shapes != {name: value.shape for name, value in parent.weights().items()}:
         raise OffbenchError("Those settings change the networks, so the run's weights do not fit.")

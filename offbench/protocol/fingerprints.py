@@ -1,17 +1,19 @@
-"""What a shipped row's code did when its records were made. The row stands while that holds."""
+"""What the shipped code does on a few updates. Only this vouches that two versions behave alike."""
 
 from __future__ import annotations
 
+import json
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from offbench import resources
-from offbench.files import source_hash
+from offbench.code import shared
 from offbench.protocol import migrations
-from offbench.schema import Model
+from offbench.support import resources
+from offbench.support.schema import Model
 
 FINGERPRINTS = resources.LEADERBOARD / "fingerprints"  # <suite>/<entry>.json
+SHARED_FILE = FINGERPRINTS / "shared.json"  # for each shared file, the versions that they all fit
 
 
 class Probe(Model):
@@ -28,7 +30,7 @@ class Fingerprint(Model):
 
     format_version: int = 1
     algorithm: str
-    records_hash: str  # of the row's file
+    records_hash: str  # of the row's file; empty for an algorithm that has no row
     source_hashes: tuple[str, ...]  # versions of the algorithm's file that give these figures
     probes: tuple[Probe, ...]
 
@@ -37,14 +39,17 @@ def read_fingerprint(path: Path) -> Fingerprint:
     return Fingerprint.parse(path.read_bytes(), path)
 
 
-@cache
-def equivalent_sources(algorithm: str) -> frozenset[str]:
-    """The hashes of a built-in algorithm's file that behave as today's does, and today's own."""
-    today = source_hash((resources.ALGORITHMS / f"{algorithm}.py").read_bytes())
-    stored = [each for each in _shipped() if each.algorithm == algorithm]
-    return frozenset([today, *(known for each in stored for known in each.source_hashes)])
+def is_vouched_for(file: str, version: str) -> bool:
+    return version in _vouched().get(file, ())
+
+
+def shared_versions() -> dict[str, list[str]]:
+    return json.loads(SHARED_FILE.read_bytes())
 
 
 @cache
-def _shipped() -> list[Fingerprint]:
-    return [read_fingerprint(path) for path in FINGERPRINTS.glob("*/*.json")]
+def _vouched() -> dict[str, list[str]]:
+    found = shared_versions()
+    for stored in map(read_fingerprint, FINGERPRINTS.glob("*/*.json")):
+        found.setdefault(shared.name_of(stored.algorithm), []).extend(stored.source_hashes)
+    return found

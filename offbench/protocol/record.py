@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from offbench.code.versions import short_hash
 from offbench.envs.description import Environment
-from offbench.errors import reading
-from offbench.protocol import migrations
-from offbench.protocol.identity import benchmark_key, method_key
+from offbench.protocol import key, migrations
+from offbench.protocol.key import Key
 from offbench.protocol.scores import CurvePoint, Evaluation
 from offbench.protocol.stamps import (
     AlgorithmStamp,
@@ -27,7 +25,8 @@ from offbench.protocol.stamps import (
     SuiteStamp,
     Tuning,
 )
-from offbench.schema import Model
+from offbench.support.errors import reading
+from offbench.support.schema import Model
 
 RESULT_FILE = "result.json"
 RUNG_FILES = "rung-*.json"  # the results at the rungs that a run has gone on from
@@ -54,7 +53,7 @@ class Record(Model):
 
     migrations = migrations.RECORD
 
-    format_version: int = 3
+    format_version: int = 4
     status: Literal["finished", "diverged", "stopped"]  # stopped by --stop-at, and scored there
     # If so, offbench only scored it: `updates` is its author's word, and no compute was counted.
     trained_elsewhere: bool = False
@@ -81,6 +80,7 @@ class Record(Model):
     online: Online | None = None  # if set, the curve's steps are the environment's
     online_outcome: OnlineOutcome | None = None
     mode: Mode
+    cohort: PositiveInt | None = None  # the runs that it was last updated with, itself included
     precision: Precision = "fp32"
     deterministic: bool = True  # false if it used a GPU operator whose result may vary
     evaluation: Evaluation | None  # of the final weights; null with no environment, or diverged
@@ -96,25 +96,25 @@ class Record(Model):
     command: str
 
     @property
-    def method(self) -> str:
-        """Equal for the runs that may share a row: the same code, settings and tuning."""
+    def method(self) -> Key:
+        """Alike for the runs that may share a row."""
         # A suite sets the length for each dataset.
         whole = self.suite and self.status != "stopped"
-        length = None if whole else [*self.extended_from, self.planned_updates]
-        stop = self.updates if self.status == "stopped" else None
-        extras = [
-            part and part.model_dump(exclude={"parent_hash"})
-            for part in (self.data_tools, self.online)
-        ]
-        if base := self.base:
-            extras.append({"base": method_as_base(base)})
-        choices = self.preset, self.settings, self.tuning, self.precision
-        return method_key(self.algorithm, *choices, length, stop, extras)
+        return {
+            **_method(self),
+            "the preset": self.preset,
+            "precision": self.precision,
+            "steps": None if whole else self.planned_updates,
+            "the length before --extend": self.extended_from or None,
+            "the stop": self.updates if self.status == "stopped" else None,
+            **key.of_tools(self.data_tools, self.online, parents=False),
+            **(key.in_base(_method(self.base)) if self.base else {}),
+        }
 
     @property
-    def benchmark(self) -> str:
-        """Equal for the runs that may share a column: the same data and environment."""
-        return benchmark_key(self.dataset, self.environment)
+    def benchmark(self) -> Key:
+        """Alike for the runs that may share a column. Draws of one recipe count as one dataset."""
+        return key.of_benchmark(self.dataset.recipe or self.dataset.hash, self.environment)
 
     @property
     def scored(self) -> bool:
@@ -142,30 +142,16 @@ class Record(Model):
         return text.replace(json.dumps(f"{Path.home()}/")[1:-1], "~/")
 
 
-def config_versions(records: Iterable[Record], method: Callable[[Record], str]) -> dict[int, int]:
-    """By `id`: 0, or more where one method's runs on one benchmark got other settings.
-
-    That happens when a release changes a preset. A setting that it only adds is no difference.
-    """
-    known: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-    versions = {}
-    # Those that note their helpers are the newer, and get the 0.
-    for record in sorted(records, key=lambda record: record.algorithm.helpers is None):
-        configs, own = known[method(record), record.benchmark], record.config
-        alike = [all(own.get(name, value) == value for name, value in c.items()) for c in configs]
-        if not any(alike):
-            configs.append(own)
-        versions[id(record)] = [*alike, True].index(True)
-    return versions
+def _method(run: Record | BaseRun) -> Key:
+    """A tuned setting may differ between domains."""
+    searched = run.tuning.searched if run.tuning else {}
+    fixed = {name: value for name, value in run.settings.items() if name not in searched}
+    tuning = run.tuning and f"search {short_hash(run.tuning.model_dump())[:6]}"
+    return key.of_code(run.algorithm) | key.of_settings(fixed) | {"the tuning": tuning}
 
 
 def rung_file(updates: int) -> str:
     return RUNG_FILES.replace("*", str(updates))
-
-
-def method_as_base(run: Record | BaseRun) -> str:
-    """Equal for the runs that are one base to a refiner, in whichever precision."""
-    return method_key(run.algorithm, "", run.settings, run.tuning, "fp32")
 
 
 def read_record(path: Path) -> Record:

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from offbench import resources
-from offbench.errors import OffbenchError, reading
-from offbench.files import write_text
 from offbench.protocol.record import RESULT_FILE, RUNG_FILES, Record, SuiteStamp
 from offbench.protocol.suite import Suite, load_suite, suite_names
+from offbench.support import resources
+from offbench.support.errors import OffbenchError, reading
+from offbench.support.files import write_text
 
 SUITE_FILE = "suite.json"  # kept beside the results of a user's own suite
 BASELINES = resources.LEADERBOARD / "results"

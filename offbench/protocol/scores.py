@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from offbench.envs.description import Environment
-from offbench.schema import Model
+from offbench.support.schema import Model
 
 
 class Evaluation(Model):

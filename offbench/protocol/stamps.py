@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from offbench.schema import Model
+from offbench.code.versions import Code
+from offbench.support.schema import Model
 
-Mode = Literal["eager", "compiled", "cuda-graph", "cuda-fused"]
+Mode = Literal["eager", "compiled", "cuda-graph", "cuda-fused", "cohort"]
 Precision = Literal["fp32", "tf32", "bf16"]  # of large matrix products; all else is fp32
 WantedPrecision = Precision | Literal["fastest"]  # which is the best that the device has
 
@@ -26,6 +27,8 @@ class AlgorithmStamp(Model):
     built_in: bool
     # The hash of each of the user's modules that it imports; null in files that did not note them.
     helpers: dict[str, str] | None = None
+    # What tells its versions apart. The hashes above are of the text, and vouch for a copy.
+    code: Code | None = Field(default=None, exclude_if=lambda code: code is None)
 
     @property
     def code_hash(self) -> str:

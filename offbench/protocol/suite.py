@@ -12,13 +12,14 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from offbench import resources
 from offbench.envs.choice import Choice
-from offbench.errors import OffbenchError, reading, unknown
 from offbench.protocol import migrations
+from offbench.protocol.key import Key
 from offbench.protocol.record import Record, SuiteStamp, Tuning
 from offbench.protocol.stamps import WantedPrecision
-from offbench.schema import Model
+from offbench.support import resources
+from offbench.support.errors import OffbenchError, reading, unknown
+from offbench.support.schema import Model
 
 SUITES = Path(__file__).parent / "suites"
 TUNED = resources.LEADERBOARD / "tuned"  # <suite>/<entry>.toml, as `offbench tune` wrote them
@@ -129,8 +130,8 @@ class Suite(Model):
             return SuiteCell(entry=entry, dataset=dataset)
         return next((c for c in self.cells if (c.entry, c.dataset) == (entry, dataset)), None)
 
-    def method_of(self, record: Record) -> str:
-        """Equal for the runs that may share one of this suite's rows."""
+    def method_of(self, record: Record) -> Key:
+        """Alike for the runs that may share one of this suite's rows."""
         if self.precision == "fastest":
             record = record.replace(precision="fp32")
         return (record.replace(status="finished") if self.rungs else record).method

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from offbench.protocol.identity import code_key
+from offbench.protocol.key import differences, of_code
 from offbench.protocol.record import Record
 from offbench.protocol.results import Place
 from offbench.protocol.suite import Suite
@@ -41,10 +41,10 @@ def one_method(row: Sequence[Located], suite: Suite | None) -> Iterator[Fault]:
         shared = {
             "entry": record.entry == first.entry,
             "suite": record.suite == first.suite,
-            "algorithm": code_key(record.algorithm) == code_key(first.algorithm),
+            "algorithm": not differences(of_code(record.algorithm), of_code(first.algorithm)),
             "tuning": record.tuning == first.tuning,
             "precision": mixed or record.precision == first.precision,
-            "settings": by_cell or method(record) == method(first),
+            "settings": by_cell or not differences(method(record), method(first)),
         }
         if field := next((field for field, same in shared.items() if not same), None):
             yield Fault(place, field, f"differs from that in {there}, in the same row")
@@ -80,10 +80,10 @@ def one_benchmark(located: Sequence[Located]) -> Iterator[Fault]:
     """Where a suite pins no hash or environment, its records must at least agree."""
     for (place, record), (there, first) in _with_firsts(located, lambda r: (r.suite, r.dataset.id)):
         problem = f"differs from that in {there}, for the same dataset"
-        if record.benchmark != first.benchmark:
+        if differences(record.benchmark, first.benchmark):
             moved = record.environment != first.environment
             yield Fault(place, "environment" if moved else "dataset.hash", problem)
-        elif record.environment != first.environment:
+        elif len({run.environment and run.environment.entry_point for run in (record, first)}) > 1:
             yield Fault(place, "environment.entry_point", problem)
 
 

@@ -5,7 +5,7 @@ Only runs of the same code and settings, on the same data and environment, are e
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,8 +14,10 @@ from statistics import fmean
 
 import numpy as np
 
-from offbench.protocol.identity import code_key
-from offbench.protocol.record import Record, SuiteStamp, config_versions
+from offbench.catalog import listing
+from offbench.protocol import key
+from offbench.protocol.key import ANY, Key
+from offbench.protocol.record import Record, SuiteStamp
 from offbench.protocol.suite import Suite
 from offbench.reporting import rungs
 from offbench.reporting.borrowing import borrow
@@ -29,7 +31,6 @@ from offbench.reporting.statistics import (
     improvement,
     optimality_gap,
 )
-from offbench.sources import catalog
 
 RANKED_BY = "IQM"
 YOURS, ELSEWHERE = " (yours)", " (trained elsewhere)"
@@ -194,7 +195,7 @@ def make_boards(
     """
     records = list(records)
     shipped, boards = {_fingerprint(record) for record in baselines}, []
-    for name, members in _group(records or baselines, _board_name, _suite_hash).items():
+    for name, members in _group(records or baselines, _board_name, _suite_key)[0].items():
         stamp = None if members[0].online else members[0].suite
         suite = (suites or {}).get(stamp) if stamp else None
         beside = [record for record in baselines if stamp and record.suite == stamp]
@@ -217,6 +218,14 @@ def make_boards(
     return boards
 
 
+def pointing_to(board: Board, latest: Iterable[Record]) -> Board:
+    """Where an entry has several rows, says which holds the runs that were just asked for."""
+    asked = set(map(_fingerprint, latest))
+    split = [row for row in board.rows if "#" in row.name.removeprefix(row.runs[0].entry)]
+    names = [row.name for row in split if asked.intersection(map(_fingerprint, row.runs))]
+    return replace(board, notes=(*board.notes, *(f"This sweep's row is {n}." for n in names)))
+
+
 def of_suite(records: Iterable[Record], *names: str | None) -> list[Record]:
     return [record for record in records if record.suite and record.suite.name in names]
 
@@ -224,7 +233,6 @@ def of_suite(records: Iterable[Record], *names: str | None) -> list[Record]:
 def _filled(board: Board, records: list[Record], own: set[int]) -> Board:
     suite = board.suite
     method_of = suite.method_of if suite else lambda record: record.method
-    versions = config_versions(records, method_of)
 
     def position(members: list[Record]) -> int:
         listed = suite.datasets if suite else ()
@@ -235,25 +243,31 @@ def _filled(board: Board, records: list[Record], own: set[int]) -> Board:
         whose = ELSEWHERE if record.trained_elsewhere else YOURS * (id(record) in own)
         return record.entry + whose + " (other seeds)" * other_seeds
 
-    def method(record: Record) -> str:
+    def method(record: Record) -> Key:
         """Each cell of a table has its own settings."""
-        by_cell = suite and suite.cells and record.status != "stopped"
-        if by_cell:
-            return code_key(record.algorithm)
-        return f"{method_of(record)} {versions[id(record)]}"
+        if suite and suite.cells and record.status != "stopped":
+            return key.of_code(record.algorithm)
+        # A preset may have changed between two runs. Its settings depend on the dataset.
+        own = {(column_of[id(record)], name): v for name, v in record.config.items()}
+        by_preset = {
+            f"on {columns[column].name}, {name}": own.get((column, name), ANY)
+            for column, name in disputed[record.entry]
+        }
+        return method_of(record) | by_preset
 
-    groups = _group(records, _column_name, lambda record: record.benchmark)
+    groups, column_notes = _group(records, _column_name, lambda record: record.benchmark)
     ordered = sorted(groups.items(), key=lambda item: position(item[1]))
     columns = [_column(label, members[0]) for label, members in ordered]
     column_of = {id(r): index for index, (_, members) in enumerate(ordered) for r in members}
 
-    rows = []
-    for label, members in _group(records, row_name, method).items():
+    disputed = _disputed_settings(records, column_of)
+    rows, (by_name, row_notes) = [], _group(records, row_name, method)
+    for label, members in by_name.items():
         by_seed: list[dict[int, Record]] = [{} for _ in columns]
         for record in members:
             by_seed[column_of[id(record)]][record.seed] = record  # a copy is not a new seed
         rows.append((label, [Cell([runs[seed] for seed in sorted(runs)]) for runs in by_seed]))
-    board = replace(board, columns=columns)
+    board = replace(board, columns=columns, notes=(*board.notes, *column_notes, *row_notes))
     return _ranked(board, rows, board.datasets_due)
 
 
@@ -323,27 +337,44 @@ def _seeds_due(suite: Suite | None, record: Record) -> tuple[int, ...]:
     return suite.seeds if suite and record.suite and record.suite.name == suite.name else ()
 
 
-def _group(
-    records: Iterable[Record], name_of: Callable[[Record], str], key_of: Callable[[Record], str]
-) -> dict[str, list[Record]]:
-    """Groups by name and key. Names that several keys share are numbered."""
-    groups: dict[tuple[str, str], list[Record]] = {}
+def _disputed_settings(
+    records: Iterable[Record], column_of: Mapping[int, int]
+) -> dict[str, list[tuple[int, str]]]:
+    """For each entry, those in which its runs in one column differ, though nobody gave them."""
+    values = defaultdict(set)
     for record in records:
-        groups.setdefault((name_of(record), key_of(record)), []).append(record)
-    shared, seen = Counter(name for name, _ in groups), Counter[str]()
-    labelled = {}
-    for (name, _), members in sorted(groups.items(), key=lambda item: item[0][0]):
-        seen[name] += 1
-        labelled[f"{name} #{seen[name]}" if shared[name] > 1 else name] = members
-    return labelled
+        for name in sorted(record.config.keys() - record.settings.keys()):
+            values[record.entry, column_of[id(record)], name].add(repr(record.config[name]))
+    found: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for (entry, column, name), seen in values.items():
+        found[entry] += [(column, name)] * (len(seen) > 1)
+    return found
+
+
+def _group(
+    records: Iterable[Record], name_of: Callable[[Record], str], key_of: Callable[[Record], Key]
+) -> tuple[dict[str, list[Record]], list[str]]:
+    """Groups by name and key. Names that several keys share are numbered, and a note says why."""
+    by_name = defaultdict(list)
+    for record in records:
+        by_name[name_of(record)].append(record)
+    labelled, notes = {}, []
+    for name in sorted(by_name):
+        groups = key.grouped(by_name[name], key_of)
+        for number, (own, members) in enumerate(groups, start=1):
+            labelled[f"{name} #{number}" if len(groups) > 1 else name] = members
+            if number > 1:
+                why = key.in_words(key.differences(groups[0][0], own))
+                notes.append(f"{name} #{number} is apart from #1: {why}.")
+    return labelled, notes
 
 
 def _board_name(record: Record) -> str:
     return ONLINE if record.online else record.suite.name if record.suite else ""
 
 
-def _suite_hash(record: Record) -> str:
-    return record.suite.hash if record.suite else ""
+def _suite_key(record: Record) -> Key:
+    return {"the suite": record.suite}
 
 
 def _fingerprint(record: Record) -> Hashable:
@@ -377,7 +408,7 @@ def _returns_compare(dataset: str) -> bool:
 
     Antmaze's and the kitchen's files pay on every step for what an evaluation pays once.
     """
-    built_in = catalog.built_in().get(dataset)
+    built_in = listing.built_in().get(dataset)
     trips = built_in.behaviour.trip_steps if built_in else None
-    other_scale = catalog.original_id(dataset).startswith(("maze2d-", "antmaze-", "kitchen-"))
-    return not (trips or other_scale or dataset == catalog.PUSHT)
+    other_scale = listing.original_id(dataset).startswith(("maze2d-", "antmaze-", "kitchen-"))
+    return not (trips or other_scale or dataset == listing.PUSHT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from offbench.protocol.key import differences
 from offbench.protocol.record import Record, SuiteStamp
 from offbench.protocol.suite import Suite, load_suite, suite_names
 
@@ -17,22 +18,21 @@ def borrow(
     """Those that this suite would have run in the same way, and notes on them and on the rest."""
     if suite.name in suite_names() or suite.cells or suite.rungs:
         return [], []
-    episodes = {_column(run): len(run.evaluation.returns) for run in own if run.evaluation}
+    scored = {run.dataset.id: run for run in own if run.evaluation}
     borrowed, notes = [], set()
     for record in baselines:
         theirs = suites.get(record.suite) if record.suite else None
-        if theirs is None or theirs.cells or theirs.rungs or _column(record) not in episodes:
+        ours = scored.get(record.dataset.id)
+        if theirs is None or theirs.cells or theirs.rungs or not (ours and ours.evaluation):
             continue
-        if difference := _difference(suite, episodes[_column(record)], theirs, record):
+        if differences(ours.benchmark, record.benchmark):
+            continue
+        if difference := _difference(suite, len(ours.evaluation.returns), theirs, record):
             notes.add(f"{theirs.name} has baselines on the same data, but with {difference}.")
         else:
             borrowed.append(record)
             notes.add(f"Rows that are not yours are from {theirs.name}, with its seeds and tuning.")
     return borrowed, sorted(notes)
-
-
-def _column(record: Record) -> tuple[str, str]:
-    return record.dataset.id, record.benchmark
 
 
 def _difference(suite: Suite, episodes: int, theirs: Suite, record: Record) -> str | None:

@@ -11,16 +11,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from offbench import local_imports, resources
-from offbench.errors import OffbenchError
-from offbench.files import source_hash
+from offbench.code import local_imports
 from offbench.protocol.record import AlgorithmStamp, Record, SuiteStamp
 from offbench.protocol.results import absurd_numbers, find_suites, record_texts
 from offbench.protocol.suite import Suite
 from offbench.reporting import agreement
 from offbench.reporting.agreement import Fault, Located
 from offbench.reporting.rules import broken_rules
-from offbench.schema import migrate
+from offbench.support import resources
+from offbench.support.errors import OffbenchError
+from offbench.support.files import source_hash
+from offbench.support.schema import migrate
 
 SCHEMA_FILE = resources.LEADERBOARD / "record.schema.json"
 

@@ -12,9 +12,9 @@ from markupsafe import Markup
 from offbench.data import diagnostics
 from offbench.data.dataset import Dataset
 from offbench.data.statistics import mean_and_std, summary
-from offbench.errors import OffbenchError
-from offbench.files import write_text
 from offbench.reporting import charts
+from offbench.support.errors import OffbenchError
+from offbench.support.files import write_text
 
 FINE_BINS, COARSE_BINS = 100, 5
 

@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from offbench.catalog import listing
 from offbench.protocol.record import Record
 from offbench.protocol.suite import Suite, SuiteCell, SuiteDataset, load_suite
 from offbench.reporting import published, rungs
 from offbench.reporting.budget import episode_scores
 from offbench.reporting.curves import across_seeds
 from offbench.reporting.rules import method, protocol
-from offbench.sources import catalog
 
 LEAST_TOLERANCE, FEWEST_RANKED = 5.0, 3
 
@@ -138,7 +138,7 @@ class Report:
     def caveats(self) -> list[str]:
         """What must be said wherever the headline is."""
         shown = [outcome for outcome in self.outcomes if outcome.runs] or self.outcomes
-        remade = [outcome.dataset.startswith(catalog.REMADE_PREFIX) for outcome in self.outcomes]
+        remade = [outcome.dataset.startswith(listing.REMADE_PREFIX) for outcome in self.outcomes]
         lengths = Counter(outcome.updates for outcome in shown if outcome.updates)
         seeds = sorted({len(outcome.runs or outcome.seeds) for outcome in shown})
         notes = []

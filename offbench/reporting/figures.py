@@ -17,14 +17,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from offbench.errors import OffbenchError
-from offbench.files import atomic
 from offbench.protocol.record import Record
 from offbench.reporting import budget, statistics
 from offbench.reporting.board import YOURS, Board, Row
 from offbench.reporting.curves import across_seeds
 from offbench.reporting.statistics import Estimate
 from offbench.reporting.table import one_line
+from offbench.support.errors import OffbenchError
+from offbench.support.files import atomic
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers survive grey print.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from offbench.errors import unknown
+from offbench.catalog import listing
 from offbench.protocol.record import Record
 from offbench.protocol.results import find_suites
 from offbench.reporting import published
 from offbench.reporting.board import Board, make_boards
 from offbench.reporting.published import Score, Source
-from offbench.sources import catalog
+from offbench.support.errors import unknown
 
 REMADE_SUITE = "d4rl-remade"
 _REMADE = Source(f"offbench's {REMADE_SUITE} board, whose data is remade")
@@ -64,7 +64,7 @@ def published_rows(board: Board, entries: Sequence[str] = ()) -> list[Guest]:
 
 def remade_rows(board: Board, baselines: Sequence[Record]) -> list[Guest]:
     """Our baselines, for a board on D4RL's own files."""
-    wanted = [catalog.REMADE_PREFIX + column.dataset for column in board.columns]
+    wanted = [listing.REMADE_PREFIX + column.dataset for column in board.columns]
     runs = [run for run in baselines if run.suite and run.suite.name == REMADE_SUITE]
     if not (runs := [run for run in runs if run.dataset.id in wanted]):
         return []

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from offbench import resources
-from offbench.sources import catalog
+from offbench.catalog import listing
+from offbench.support import resources
 
 PUBLISHED_FILE = resources.LEADERBOARD / "published_scores.csv"
 CURVES_FILE = resources.LEADERBOARD / "published_curves.csv"
@@ -85,7 +85,7 @@ def entries() -> list[str]:
 
 def score(entry: str, dataset: str, updates: int | None = None) -> Score | None:
     """On the dataset's original, after so many updates, or else at the end of a whole run."""
-    original = catalog.original_id(dataset).removeprefix(catalog.OGBENCH_PREFIX)
+    original = listing.original_id(dataset).removeprefix(listing.OGBENCH_PREFIX)
     only_one = {"name": entry, "sources": [""] * _is_ogbench(original)}
     chosen = _chosen().get(entry, only_one)
     lines = _by_cell().get((chosen["name"].casefold(), original, updates), [])
@@ -147,7 +147,7 @@ def _chosen() -> dict[str, dict[str, Any]]:
 
 
 def _is_ogbench(dataset: str) -> bool:
-    return catalog.OGBENCH_PREFIX + dataset in catalog.ogbench()
+    return listing.OGBENCH_PREFIX + dataset in listing.ogbench()
 
 
 def _source(line: dict[str, str]) -> Source:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from offbench import resources, settings
 from offbench.agent import Agent
-from offbench.algorithm_files import Algorithm, find_algorithm
+from offbench.code.algorithm_files import Algorithm, find_algorithm
+from offbench.contract import settings
 from offbench.reporting.site import methods
+from offbench.support import resources
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from offbench.catalog.origins import known_origin
 from offbench.protocol.record import Record
 from offbench.protocol.suite import Suite, SuiteDataset
-from offbench.sources.origins import known_origin
 
 OTHER_DATA = "other data"
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from offbench import local_imports
-from offbench.errors import OffbenchError, unknown
-from offbench.files import write_text
+from offbench.code import local_imports
 from offbench.protocol.record import SOURCE_COPY, Record, SuiteStamp
 from offbench.protocol.results import SUITE_FILE, find_records, find_suites, locate_records
 from offbench.protocol.suite import Suite
 from offbench.reporting.agreement import Located, slot
 from offbench.reporting.checks import check_board, check_row, code_beside, group_rows
+from offbench.support.errors import OffbenchError, unknown
+from offbench.support.files import write_text
 
 Suites = Mapping[SuiteStamp, Suite]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from offbench.errors import unknown
+from offbench.catalog import listing
 from offbench.protocol.results import is_shipped
 from offbench.protocol.suite import Suite
 from offbench.reporting import published
@@ -14,7 +14,7 @@ from offbench.reporting.board import RANKED_BY, YOURS, Board, Cell, Row
 from offbench.reporting.fidelity import Report, compare_with_papers
 from offbench.reporting.guests import Guest
 from offbench.reporting.statistics import Estimate
-from offbench.sources import catalog
+from offbench.support.errors import unknown
 
 DATA_ROW = "(the data)"
 MISSING = "-"
@@ -65,6 +65,17 @@ def make_tables(
     return tables
 
 
+def with_failed(tables: list[Table], suite: Suite, entries: Iterable[str]) -> list[Table]:
+    """The first table gains a row for each entry whose runs all failed."""
+    header = ["entry", *(dataset.id for dataset in suite.datasets)]
+    first, *rest = tables or [Table(f"Suite {suite.name}", header, [], [], suite.name)]
+    rows = [[f"{name} (failed)", *[number(None)] * (len(first.header) - 1)] for name in entries]
+    if not rows:
+        return tables
+    notes = [*first.notes, "Every run of a failed entry ended in an error, so it has no score."]
+    return [replace(first, rows=[*first.rows, *rows], notes=notes), *rest]
+
+
 def results_table(board: Board, guests: Sequence[Guest] = ()) -> Table:
     header = ["entry", *(column.name for column in board.columns)]
     rows = [[row.name, *map(cell_text, row.cells)] for row in board.rows]
@@ -107,7 +118,7 @@ def _score_text(score: published.Score | None) -> str:
 
 def published_table(board: Board) -> Table | None:
     """What others report for a suite's built-in methods, on the originals of its datasets."""
-    if not all(catalog.original_id(c.dataset) in catalog.ogbench() for c in board.columns):
+    if not all(listing.original_id(c.dataset) in listing.ogbench() for c in board.columns):
         return None
     found = {
         row.name: [published.score(code.name, column.dataset) for column in board.columns]

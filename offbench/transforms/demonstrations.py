@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from offbench.data.dataset import ARRAYS, Dataset
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 
 def require_same_observations(dataset: Dataset, demonstrations: Dataset) -> None:

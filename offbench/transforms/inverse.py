@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from offbench.data.dataset import Dataset, chunks
-from offbench.errors import OffbenchError
 from offbench.nn import Adam, cosine_decay, mlp
+from offbench.support.errors import OffbenchError
 
 UPDATES, CHECK_PERIOD, BATCH, WIDTH = 3000, 100, 256, 128
 FEWEST_STEPS = 10

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from offbench.data.dataset import Dataset, chunks
-from offbench.errors import OffbenchError
-from offbench.flops import FlopCounter
+from offbench.logs.comparisons import Comparisons
 from offbench.nn import Adam, Ensemble, cosine_decay
-from offbench.sources.comparisons import Comparisons
+from offbench.support.errors import OffbenchError
+from offbench.support.flops import FlopCounter
 
 MEMBERS, WIDTH, UPDATES, BATCH = 3, 64, 500, 32
 LONGEST_SCRIPTED = 200

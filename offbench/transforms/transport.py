@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from offbench.data.dataset import Dataset
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 from offbench.transforms.demonstrations import require_same_observations
 
 ALPHA = BETA = 5.0

@@ -58,7 +58,7 @@ def conditioning(subject: Subject) -> Finding:
     task, got = tasks.CONDITIONING, []
     trained = subject.train(task)
     for asked in ASKED_RETURNS:
-        policy = subject.plan(task, target_return=asked).recipe.build(subject.steps).eval()
+        policy = subject.spec(task, target_return=asked).build(subject.steps).eval()
         policy.load_state_dict(trained.state_dict())
         played = task.play(tasks.timeline_starts(TRIALS), subject.player(policy))
         got.append(float(played["rewards"].sum(1).mean()))

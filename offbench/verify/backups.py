@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from offbench.batches import Rows
+from offbench.contract.batches import Rows
 from offbench.data.dataset import Dataset
 from offbench.data.sampler import Sampler
 from offbench.data.units import Units
-from offbench.training.eager import draw_batch
+from offbench.run.graph.eager import draw_batch
 from offbench.verify import tasks
 from offbench.verify.subject import Subject
 from offbench.verify.tour import Tour
@@ -37,8 +37,8 @@ class _Watched(Sampler):
 def backup_length(subject: Subject) -> int:
     """The consecutive rewards in one row of a batch: 1, or the length of a chunk."""
     tour = Tour.of(subject, tasks.chain(LONGEST_BACKUP))
-    policy = tour.plan.recipe.build(tour.plan.cost.steps)
-    data = _Watched(tour.plan.recipe.task.dataset, policy.units)
+    policy = tour.spec.build()
+    data = _Watched(tour.spec.task.dataset, policy.units)
     for phase in tour.visits:
         draw_batch(policy.agent, data, phase)
     return next(step for step in range(1, LONGEST_BACKUP + 1) if step not in data.rewarded)

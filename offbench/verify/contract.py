@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from offbench import randomness
 from offbench.agent import Memory, Step
-from offbench.data.sampler import Sampler
-from offbench.devices import CPU
 from offbench.evaluation.policy import Policy, load_policy
-from offbench.training import state
-from offbench.training.eager import NoFastPath
+from offbench.run import state
+from offbench.run.graph.eager import NoFastPath
+from offbench.support import randomness
+from offbench.support.devices import CPU
 from offbench.verify.subject import Finding, Subject
 from offbench.verify.tour import TASK, Tour
 
@@ -50,15 +49,15 @@ def reload(subject: Subject) -> Finding:
 
 
 def compiling(subject: Subject) -> Finding:
-    from offbench.training.fast.noise import hoist_noise
-    from offbench.training.fast.trace import trace_update, trace_with_sampling
+    from offbench.run.graph.noise import hoist_noise
+    from offbench.run.graph.trace import trace_update, trace_with_sampling
 
-    plan = Tour.of(subject).plan
-    policy = plan.recipe.build(plan.cost.steps)
-    data = Sampler(plan.recipe.task.dataset, policy.units)
+    spec = Tour.of(subject).spec
+    policy = spec.build()
+    data = spec.sampler(policy)
     try:
-        traces = [trace_update(policy.agent, data, phase) for phase in plan.cost.update_flops]
-        for phase in plan.cost.phases:
+        traces = [trace_update(policy.agent, data, phase) for phase in spec.cost.update_flops]
+        for phase in spec.cost.phases:
             trace_with_sampling(policy.agent, data, phase)
         for trace in traces:
             hoist_noise(trace.graph)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from offbench import devices, randomness, settings
-from offbench.algorithm_files import find_algorithm
-from offbench.errors import unknown
+from offbench.code.algorithm_files import find_algorithm
+from offbench.contract import settings
 from offbench.evaluation.policy import NonFiniteAction
 from offbench.protocol.suite import find_entry
-from offbench.training.options import Options
+from offbench.run.options import Options
+from offbench.support import devices, randomness
+from offbench.support.errors import unknown
 from offbench.verify import abilities, contract
 from offbench.verify.subject import Finding, Subject
 

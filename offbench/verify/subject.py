@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from offbench import randomness
 from offbench.agent import Preset
-from offbench.algorithm_files import Algorithm
-from offbench.data.sampler import Sampler
-from offbench.devices import CPU
-from offbench.errors import OffbenchError
+from offbench.code.algorithm_files import Algorithm
+from offbench.contract.settings import find_preset, setting_names
 from offbench.evaluation.policy import Policy
-from offbench.settings import find_preset, setting_names
-from offbench.training.eager import draw_batch
-from offbench.training.plan import Plan, make_plan
+from offbench.run.graph.eager import draw_batch
+from offbench.run.resolving import make_spec
+from offbench.run.spec import Spec
+from offbench.support import randomness
+from offbench.support.devices import CPU
+from offbench.support.errors import OffbenchError
 from offbench.verify.tasks import LEVELS, Diagnostic, Player
 
 # The tasks' answers are in their own rewards.
@@ -45,7 +45,7 @@ class Subject:
     def has_setting(self, name: str) -> bool:
         return name in setting_names(self.algorithm.agent_class)
 
-    def plan(self, task: Diagnostic, **changes: Any) -> Plan:
+    def spec(self, task: Diagnostic, **changes: Any) -> Spec:
         raw = _RAW_REWARDS if self.has_setting("reward_normalization") else {}
         keywords = {
             **self.preset.for_check(task.name),
@@ -55,16 +55,16 @@ class Subject:
             "seed": self.seed,
             **changes,
         }
-        plan = make_plan(self.algorithm, task.dataset(self.discrete), keywords)
-        if plan.base:
-            raise OffbenchError(f"The checks train no base. Verify {plan.base.entry} by itself.")
-        return plan
+        spec = make_spec(self.algorithm, task.dataset(self.discrete), keywords)
+        if spec.base:
+            raise OffbenchError(f"The checks train no base. Verify {spec.base.entry} by itself.")
+        return spec
 
     def train(self, task: Diagnostic, **changes: Any) -> Policy:
-        plan = self.plan(task, **changes)
+        spec = self.spec(task, **changes)
         with randomness.seeded(self.seed, CPU):
-            policy = plan.recipe.build(self.steps)
-            take_updates(plan, policy, range(self.steps))
+            policy = spec.build(self.steps)
+            take_updates(spec, policy, range(self.steps))
         return policy.eval()
 
     def player(self, policy: Policy, wanted: np.ndarray | None = None) -> Player:
@@ -79,8 +79,8 @@ class Subject:
         return play
 
 
-def take_updates(plan: Plan, policy: Policy, steps: Iterable[int]) -> None:
-    agent, data = policy.agent, Sampler(plan.recipe.task.dataset, policy.units)
+def take_updates(spec: Spec, policy: Policy, steps: Iterable[int]) -> None:
+    agent, data = policy.agent, spec.sampler(policy)
     for step in steps:
         phase = agent.phase(step)
         agent.update(draw_batch(agent, data, phase), phase)

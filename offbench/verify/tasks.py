@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from offbench.catalog.load import load_dataset
+from offbench.contract.spaces import ActionSpace
 from offbench.data.dataset import Dataset
-from offbench.sources.load import load_dataset
-from offbench.spaces import ActionSpace
 
 LEVELS = np.array([-0.75, -0.25, 0.25, 0.75])  # what the discrete actions stand for
 EPISODES = 1000

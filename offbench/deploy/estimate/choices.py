@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from offbench.contract.spaces import DESIRED_GOAL
 from offbench.data.dataset import Dataset, chunks
 from offbench.deploy.estimate.sample import Sample
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
-from offbench.spaces import DESIRED_GOAL
+from offbench.support.errors import OffbenchError
 
 DRAWS = 4  # of a stochastic policy, at each observation
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from offbench import devices, randomness
 from offbench.data.dataset import Dataset, chunks
 from offbench.deploy.estimate.choices import (
     Choices,
@@ -19,9 +18,10 @@ from offbench.deploy.estimate.fitted_q import Values, fit_values
 from offbench.deploy.estimate.importance import Reweighted
 from offbench.deploy.estimate.sample import SAMPLED_STEPS, Sample
 from offbench.deploy.estimate.support import Support
-from offbench.errors import OffbenchError
 from offbench.evaluation.policy import Policy
-from offbench.schema import Model
+from offbench.support import devices, randomness
+from offbench.support.errors import OffbenchError
+from offbench.support.schema import Model
 
 DISCOUNT, UPDATES = 0.99, 6000
 NORMAL_95, STUDENT_95 = 1.96, 3.18  # the second for the spread of four members

@@ -15,8 +15,8 @@ import torch
 from offbench.data.dataset import chunks
 from offbench.deploy.estimate.choices import Choices, logged_choices
 from offbench.deploy.estimate.sample import Sample
-from offbench.errors import OffbenchError
 from offbench.nn import Adam, Critics, cosine_decay, frozen_copy, polyak_update
+from offbench.support.errors import OffbenchError
 
 MEMBERS, WIDTH, BATCH = 4, 64, 256
 LEARNING_RATE = 3e-3

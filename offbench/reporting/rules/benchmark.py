@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from offbench.catalog import listing
+from offbench.catalog.origins import known_origin
 from offbench.envs.choice import Choice
 from offbench.envs.description import Environment
 from offbench.protocol.record import DatasetStamp, Record
 from offbench.protocol.suite import SuiteDataset, suite_names
 from offbench.reporting.rules.problems import Problems
-from offbench.sources import catalog
-from offbench.sources.origins import known_origin
 
 LIBRARIES = ("gymnasium.", "gymnasium_robotics.", "offbench.")
 
@@ -27,7 +27,7 @@ def broken_rules(record: Record, dataset: SuiteDataset) -> Problems:
 def _data(found: DatasetStamp, dataset: SuiteDataset) -> Problems:
     if dataset.hash not in (None, found.hash):
         yield "dataset.hash", f"is not the suite's, {dataset.hash}"
-    built_in, remade = catalog.built_in().get(dataset.id), catalog.remade().get(dataset.id)
+    built_in, remade = listing.built_in().get(dataset.id), listing.remade().get(dataset.id)
     if built_in and found.hash != built_in.hash and not dataset.hash:
         yield "dataset.hash", f"is not the data's, {built_in.hash}"
     if built_in and abs(built_in.mean_return - found.mean_return) > 0.01:

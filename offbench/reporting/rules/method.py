@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from offbench import resources
+from offbench.catalog import listing
+from offbench.catalog.origins import known_origin
 from offbench.data.origin import Origin
 from offbench.envs.description import domain_of
-from offbench.errors import OffbenchError
-from offbench.protocol.fingerprints import equivalent_sources
+from offbench.protocol.key import Key, differences, of_code, unvouched
 from offbench.protocol.record import Record, Tuning
 from offbench.protocol.suite import Suite, SuiteCell, named_entries
 from offbench.reporting.rules.problems import Problems
-from offbench.sources import catalog
-from offbench.sources.origins import known_origin
+from offbench.support import resources
+from offbench.support.errors import OffbenchError
 
 
 def broken_rules(record: Record, suite: Suite, cell: SuiteCell) -> Problems:
@@ -28,8 +28,9 @@ def broken_rules(record: Record, suite: Suite, cell: SuiteCell) -> Problems:
     if code.built_in and code.name not in resources.algorithm_names():
         yield "algorithm.name", "is not a built-in algorithm"
         return
-    if code.built_in and (code.helpers or code.source_hash not in equivalent_sources(code.name)):
-        yield "algorithm.source_hash", f"is not that of any version of {code.name}.py that is known"
+    if code.built_in and unvouched(code) and differences(of_code(code), _todays(code.name)):
+        parts = ", ".join(unvouched(code))
+        yield "algorithm.source_hash", f"is not that of any version of {parts} that is known"
     yield from _entry(record, suite, cell)
     if code.built_in:
         yield from _config(record, suite, cell)
@@ -69,7 +70,7 @@ def changed_settings(record: Record, suite: Suite, cell: SuiteCell) -> Problems:
 
 def _config(record: Record, suite: Suite, cell: SuiteCell) -> Problems:
     """A setting that the algorithm gained later stands at its default."""
-    from offbench import settings
+    from offbench.contract import settings
 
     agent_class, origin = _agent_class(record.algorithm.name), known_origin(record.dataset.id)
     try:
@@ -92,8 +93,8 @@ def _config(record: Record, suite: Suite, cell: SuiteCell) -> Problems:
 
 
 def _for_data(preset: Any, origin: Origin, record: Record) -> dict[str, Any]:
-    ids = catalog.original_id(origin.id), origin.id
-    images = ids[0] in catalog.ogbench() and catalog.ogbench()[ids[0]].images
+    ids = listing.original_id(origin.id), origin.id
+    images = ids[0] in listing.ogbench() and listing.ogbench()[ids[0]].images
     changes = preset.for_data(origin.domain, origin.task, *ids, images=images)
     if origin.domain == "unknown":  # how its rewards are scaled depends on the run's age and flags
         changes |= {name: record.config[name] for name in changes.keys() & record.config.keys()}
@@ -117,10 +118,19 @@ def _number(text: str) -> float | str:
 
 @cache
 def _agent_class(built_in: str) -> Any:
-    from offbench.algorithm_files import find_algorithm
+    from offbench.code.algorithm_files import find_algorithm
 
     assert built_in in resources.algorithm_names()
     return find_algorithm(built_in).agent_class
+
+
+@cache
+def _todays(built_in: str) -> Key:
+    """A row is run again after a change, and only then does it get a new fingerprint."""
+    from offbench.code.algorithm_files import find_algorithm
+    from offbench.evaluation.known_code import stamp_of
+
+    return of_code(stamp_of(find_algorithm(built_in)))
 
 
 _entries = cache(named_entries)

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from offbench.errors import OffbenchError
-from offbench.files import atomic
 from offbench.protocol.record import Record
 from offbench.protocol.results import Place, find_suites, locate_records
 from offbench.protocol.suite import load_suite, suite_names
@@ -27,6 +25,8 @@ from offbench.reporting.site.fidelity import FidelityPage, fidelity_page, is_shi
 from offbench.reporting.site.names import file_name, records_file
 from offbench.reporting.site.templates import TEMPLATES, make_environment
 from offbench.reporting.site.views import View, beside_published, key_of, views_of
+from offbench.support.errors import OffbenchError
+from offbench.support.files import atomic
 
 MARKER = ".offbench-site"
 FRONT_SUITES = "d4rl-remade", "core"  # the first that has runs is the home page

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from offbench import resources
+from offbench.catalog import listing
+from offbench.catalog.load import load_dataset
 from offbench.data.dataset import Dataset
 from offbench.envs.description import Environment
 from offbench.protocol.record import Record
 from offbench.reporting import charts
 from offbench.reporting.site.animation import Animation, animations
-from offbench.sources import catalog
-from offbench.sources.load import load_dataset
+from offbench.support import resources
 
 TASKS_FILE = resources.LEADERBOARD / "site/tasks.toml"
 
@@ -42,36 +42,36 @@ class DatasetPage:
         return task_of(self.environment) if self.environment else _task_in(self.id)
 
     @property
-    def built_in(self) -> catalog.BuiltIn | None:
-        return catalog.built_in().get(self.id)
+    def built_in(self) -> listing.BuiltIn | None:
+        return listing.built_in().get(self.id)
 
     @property
-    def remade(self) -> catalog.Remade | None:
-        return catalog.remade().get(self.id)
+    def remade(self) -> listing.Remade | None:
+        return listing.remade().get(self.id)
 
     @property
     def recipe_by(self) -> str:
-        return "OGBench" if catalog.original_id(self.id) in catalog.ogbench() else "D4RL"
+        return "OGBench" if listing.original_id(self.id) in listing.ogbench() else "D4RL"
 
     @property
-    def policies(self) -> list[catalog.PublishedPolicy]:
+    def policies(self) -> list[listing.PublishedPolicy]:
         """Other people's, which play it, and which making it downloads."""
         whole = self.remade.recipe if self.remade else None
         parts = (
-            [catalog.remade()[catalog.REMADE_PREFIX + p].recipe for p in whole.parts]
+            [listing.remade()[listing.REMADE_PREFIX + p].recipe for p in whole.parts]
             if whole
             else []
         )
         named = (recipe.weights for recipe in (whole, *parts) if recipe)
-        return [catalog.policies()[name] for name in named if name in catalog.policies()]
+        return [listing.policies()[name] for name in named if name in listing.policies()]
 
     @property
     def is_pusht(self) -> bool:
-        return self.id == catalog.PUSHT
+        return self.id == listing.PUSHT
 
     @property
     def has_rewards(self) -> bool:
-        goals = catalog.original_id(self.id) in catalog.ogbench() and "-singletask-" not in self.id
+        goals = listing.original_id(self.id) in listing.ogbench() and "-singletask-" not in self.id
         return not (goals or self.is_pusht)
 
     def films(self) -> list[Animation]:
@@ -92,7 +92,7 @@ class DatasetPage:
 def dataset_pages(records: Iterable[Record], planned: Iterable[str]) -> list[DatasetPage]:
     pages = {
         name: DatasetPage(name, data.environment, data.mean_return)
-        for name, data in catalog.built_in().items()
+        for name, data in listing.built_in().items()
     }
     for record in records:
         data = record.dataset

@@ -13,14 +13,14 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from offbench import resources
-from offbench.files import source_hash
 from offbench.protocol.record import SOURCE_COPY, Record
 from offbench.protocol.results import Place
 from offbench.protocol.suite import named_entries
 from offbench.reporting.board import Board, Row
 from offbench.reporting.site import methods
 from offbench.reporting.site.fidelity import FidelityPage
+from offbench.support import resources
+from offbench.support.files import source_hash
 
 
 @dataclass

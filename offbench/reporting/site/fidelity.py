@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from offbench.catalog import listing
 from offbench.protocol.record import Record
 from offbench.protocol.suite import Suite, load_suite, suite_names
 from offbench.reporting import published
@@ -14,7 +15,6 @@ from offbench.reporting.fidelity import LEAST_TOLERANCE, Outcome, Report, compar
 from offbench.reporting.rungs import domain_of
 from offbench.reporting.site import commands, names, notes
 from offbench.reporting.site.plots import Axis, Line, Plot, score_range
-from offbench.sources import catalog
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Cell:
     @property
     def needs(self) -> str:
         """What must be set up before the command can run."""
-        return "gym-pusht" if self.outcome.dataset == catalog.PUSHT else ""
+        return "gym-pusht" if self.outcome.dataset == listing.PUSHT else ""
 
     @property
     def sparkline(self) -> Plot | None:

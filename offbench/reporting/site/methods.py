@@ -8,7 +8,7 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 
-from offbench import resources
+from offbench.support import resources
 
 METHODS_FILE = resources.LEADERBOARD / "site/methods.toml"
 NO_FAMILY = "Other"

@@ -6,9 +6,9 @@ import tomllib
 from collections.abc import Sequence
 from functools import cache
 
-from offbench import resources
 from offbench.protocol.record import Record
 from offbench.protocol.results import is_shipped
+from offbench.support import resources
 
 NOTES_FILE = resources.LEADERBOARD / "notes.toml"
 WHOLE_ENTRY = "all"

@@ -6,7 +6,7 @@ import os
 import re
 from importlib import metadata
 
-from offbench.errors import OffbenchError
+from offbench.support.errors import OffbenchError
 
 REPOSITORY_VARIABLE = "OFFBENCH_REPOSITORY"
 TITLE = "offbench: a benchmark suite for offline and sequence-model reinforcement learning"

@@ -10,12 +10,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from offbench import resources
 from offbench.reporting import table
 from offbench.reporting.board import Row
 from offbench.reporting.fidelity import LEAST_TOLERANCE
 from offbench.reporting.site import commands, methods, names, notes, plots, views
 from offbench.reporting.site.entries import EntryPage, config_table
+from offbench.support import resources
 
 TEMPLATES = resources.LEADERBOARD / "site"
 

@@ -1,0 +1,1 @@
+"""Minari's folder of datasets, and writing to it."""

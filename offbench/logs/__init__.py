@@ -1,0 +1,1 @@
+"""A user's file in, a dataset out: container, layout, checks, episodes."""

@@ -1,1 +1,0 @@
-"""An id or a path in, a dataset out: downloads, the cache, file formats and recipes."""

@@ -1,1 +1,0 @@
-"""What is looked for at every load. A fault is mended where certain, and else refused or noted."""

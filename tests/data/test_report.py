@@ -1,0 +1,96 @@
+"""`offbench data report` and the measures in it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import CARTPOLE, PENDULUM, random_rows, rows, save_hdf5
+
+import offbench
+from offbench.catalog import listing
+from offbench.data import diagnostics
+from offbench.envs.description import Environment, References
+from offbench.reporting import charts
+
+
+def test_trajectory_quality():
+    dataset = offbench.load_dataset(rows(range(3), [10, 20, 60], terminals=[1, 1, 1]))
+    assert diagnostics.trajectory_quality(dataset, None).value == pytest.approx(20 / 50)
+    environment = Environment(id="x", references=References(random=-20, expert=80))
+    assert (
+        diagnostics.trajectory_quality(dataset.with_origin(environment=environment), None).value
+        == 0.5
+    )
+
+
+def test_coverage_joins_state_and_action_on_a_shared_grid():
+    def pairs(states, actions):
+        return offbench.load_dataset(rows(states) | {"actions": np.array(actions, float)})
+
+    narrow, wide = pairs([0, 0.01, 10, 10], [10, 10, 0, 0]), pairs([0, 0, 10, 10], [0, 10, 0, 10])
+    assert diagnostics.coverage(narrow, wide, 100).value == 2 / 4
+    assert diagnostics.coverage(wide, narrow, 100).value == 4 / 2
+    assert diagnostics.coverage(narrow, None, 100).value == 2 / 4
+
+
+@pytest.mark.parametrize("name", listing.built_in())
+def test_resets_are_suspected_only_once_their_marks_are_gone(name):
+    dataset = offbench.load_dataset(name)
+    assert len(diagnostics.suspected_resets(dataset)) == 0
+    found = diagnostics.suspected_resets(offbench.load_dataset(rows(dataset.observations)))
+    assert set(found + 1) <= set(dataset.ends) and len(found) > dataset.episodes * 0.7
+
+
+def test_the_page_warns_and_keeps_a_users_text_as_text(offbench_cli):
+    time = np.arange(300)
+    table = {
+        "obs_<script>": 5.0,
+        "obs_x": time % 100,
+        "obs_y": 0.5 * time,
+        "action": np.sin(time) * 3,
+    }
+    pd.DataFrame(table | {"reward": time % 2}).to_csv("log.csv")
+    printed = offbench_cli("data", "report", "log.csv", "--env", "Pendulum-v1").out
+    page = Path("log-csv-report.html").read_text()
+    for warning in ("tell an agent nothing: obs_", "out of bounds", "2 jumps", "after step 99 of"):
+        assert warning in printed and warning in page
+    assert "obs_&lt;script&gt;" in page and not re.search("<script|src=|href=|url\\(|http", page)
+    assert page.count("<svg") == 4
+
+
+def test_reports_of_discrete_data_of_one_step_and_against_a_reference(offbench_cli):
+    offbench_cli("data", "report", CARTPOLE, "--reference", CARTPOLE, "--out", "a.html")
+    assert "the commonest is" in Path("a.html").read_text()
+    offbench_cli("data", "report", save_hdf5("one.h5", random_rows(1)), "--out", "b.html")
+    assert "nan" not in Path("b.html").read_text()
+    misfit = offbench_cli("data", "report", CARTPOLE, "--reference", PENDULUM, status=2)
+    assert "cannot be the reference" in misfit.err
+    assert ".html" in offbench_cli("data", "report", "one.h5", "--out", "one.h5", status=2).err
+
+
+def test_the_page_says_what_it_could_not_check(offbench_cli):
+    arrays = random_rows(200, action_size=1)
+    printed = offbench_cli("data", "report", save_hdf5("a.h5", arrays), "--out", "a.html").out
+    for gap in ("Whether the actions are within their bounds", "Whether resets went unmarked"):
+        assert gap in printed and gap in Path("a.html").read_text()
+    assert "<code>--action-low</code>" in Path("a.html").read_text()
+    for remedy in (["--action-low", -1, "--action-high", 1], ["--env", "Pendulum-v1"]):
+        assert "bounds" not in offbench_cli("data", "report", "a.h5", *remedy).out
+
+
+def test_a_constant_reward_is_a_fault_only_where_it_prefers_nothing():
+    def warned(reward, **ends):
+        dataset = offbench.load_dataset(rows(range(4), [reward] * 4, **ends))
+        return any("Every step pays" in warning for warning in diagnostics.warnings(dataset))
+
+    assert not warned(1, terminals=[0, 1, 0, 1]) and not warned(-1, terminals=[0, 1, 0, 1])
+    assert warned(0, terminals=[0, 1, 0, 1]) and warned(1, timeouts=[0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(("low", "width"), [(1000, 1), (0.5, 1e-4), (-20_000, 3), (0, 1)])
+def test_a_narrow_axis_keeps_its_decimals(low, width):
+    ticks = charts.histogram("x", np.array([low, low + width]), "steps").ticks
+    shown = [float(label.replace(",", "")) for _, label in ticks]
+    assert shown == pytest.approx([low + at * width for at, _ in ticks], abs=width / 100, rel=0)

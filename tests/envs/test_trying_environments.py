@@ -1,0 +1,148 @@
+"""What is learned of a user's environment by playing it, before any training."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import offbench
+from offbench import OffbenchError
+from offbench.envs.choice import Choice
+from offbench.run.task import make_task
+
+QUICK = {"steps": 2, "episodes": 4, "progress_checks": 0}
+
+
+class Drift(gym.Env):
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Box(-9, 9, (1,))
+
+    def __init__(self, ends=5, terminates=False):
+        self.ends, self.terminates = ends, terminates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.place = 0, self.draw()
+        return self.see(), {}
+
+    def draw(self):
+        return self.np_random.uniform(-1, 1, 2)
+
+    def see(self):
+        return self.place
+
+    def step(self, action):
+        self.time += 1
+        over = self.time == self.ends
+        return (
+            self.see(),
+            self.place[:1],
+            over and self.terminates,
+            over and not self.terminates,
+            {},
+        )
+
+
+def log(length=5, shape=(2,), scale=1, **others):
+    rng, steps = np.random.default_rng(0), 40 * length
+    return {
+        "observations": scale * rng.uniform(-1, 1, (steps, *shape)),
+        "actions": rng.uniform(-1, 1, (steps, 1)),
+        "rewards": rng.normal(size=steps),
+        "dones": np.arange(steps) % length == length - 1,
+    } | others
+
+
+def joined(arrays, env, **kwargs):
+    return make_task(offbench.load_dataset(arrays), Choice.of(env, kwargs)).dataset
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ({"reset": lambda self: np.zeros(2)}, "fails in reset.*old Gym"),
+        ({"reset": lambda self, **_: np.zeros(2)}, r"must return \(observation, info\)"),
+        ({"step": lambda self, _: (np.zeros(2), 0, False, {})}, "terminated, truncated, info"),
+        ({"step": lambda self, _: (np.zeros(2), [1, 2], 0, 0, {})}, "must be one number"),
+        ({"see": lambda self: np.zeros(3)}, "does not keep to its observation space"),
+    ],
+)
+def test_a_broken_interface_is_refused_before_training(method, message):
+    with pytest.raises(OffbenchError, match=message):
+        joined(log(), type("Broken", (Drift,), method))
+
+
+def test_a_grid_fits_its_flattened_form_and_not_its_transpose():
+    class Grid(Drift):
+        observation_space = spaces.Box(-1, 1, (2, 3))
+
+        def see(self):
+            return np.zeros((2, 3))
+
+    assert joined(log(shape=(6,)), Grid).observation_space.size == 6
+    with pytest.raises(OffbenchError, match=r"\(2, 3\).*\(3, 2\)"):
+        joined(log(shape=(3, 2)), Grid)
+
+
+def test_a_log_in_other_units_is_refused_unless_the_bounds_mean_nothing():
+    with pytest.raises(OffbenchError, match="outside its bounds of -1 and 1"):
+        joined(log(scale=3), Drift)
+    assert joined(log(scale=1.1), Drift).steps == 200
+    loose = type("Loose", (Drift,), {"see": lambda self: 3 * self.place})
+    assert joined(log(scale=3), loose).steps == 200
+
+
+def test_an_environment_that_ignores_seeds_plays_the_episodes_that_one_copy_would():
+    class OwnLuck(Drift):
+        def __init__(self):
+            super().__init__()
+            self.luck = np.random.default_rng(3)
+
+        def draw(self):
+            return self.luck.uniform(-1, 1, 2)
+
+    returns = offbench.train("bc", log(), env=OwnLuck, **QUICK).record.evaluation.returns
+    assert returns == pytest.approx(5 * np.random.default_rng(3).uniform(-1, 1, (4, 2))[:, 0])
+
+
+@pytest.mark.parametrize(("ends", "played"), [(17, 17), (None, 5)])
+def test_only_an_endless_environment_is_cut_at_the_logs_length(ends, played):
+    run = offbench.train("bc", log(), env=Drift, env_kwargs={"ends": ends}, **QUICK)
+    assert run.record.evaluation.lengths == (played,) * 4
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_episode_steps": 5}])
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_lone_end_flag_means_what_the_environment_does_there(terminates, limit):
+    assert (joined(log(), Drift, terminates=terminates, **limit).terminated == terminates).all()
+
+
+def test_a_bandit_log_trains():
+    kwargs = {"ends": 1, "terminates": True}
+    assert offbench.train("iql", log(1), env=Drift, env_kwargs=kwargs, **QUICK).record.updates == 2
+    assert offbench.load_dataset(log(1), time_limit=1).terminated.all()
+
+
+def test_a_dict_and_its_flattened_form_fit_each_other():
+    class Named(Drift):
+        observation_space = spaces.Dict(a=spaces.Box(-1, 1, (1,)), b=spaces.Box(-1, 1, (1,)))
+
+        def see(self):
+            return {"a": self.place[:1], "b": self.place[1:]}
+
+    flat = log()
+    named = flat | {
+        "observations": {"b": flat["observations"][:, 1:], "a": flat["observations"][:, :1]}
+    }
+    runs = [
+        offbench.train("bc", data, env=env, out=f"run-{index}", **QUICK)
+        for index, (data, env) in enumerate([(flat, Drift), (flat, Named), (named, Drift)])
+    ]
+    plain, *others = (offbench.load_policy(run) for run in runs)
+    assert others[0].act({"b": [0.5], "a": [-0.2]}) == plain.act([-0.2, 0.5])
+    assert others[1].act([-0.2, 0.5]) == plain.act([-0.2, 0.5])
+
+
+def test_whole_numbers_are_amounts_where_the_environment_takes_a_box():
+    amounts = np.arange(200) % 3 * 4 - 2
+    assert joined(log(actions=amounts), Drift).actions[:, 0].tolist() == amounts.tolist()
