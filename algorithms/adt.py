@@ -86,7 +86,7 @@ class ADT(offbench.Agent):
         self.model = StepTransformer(
             [1 + observation_size],
             action_size,
-            info.longest_episode if config.tell_time else 0,
+            info.timed_steps if config.tell_time else 0,
             config.width,
             config.depth,
             1,

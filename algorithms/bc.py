@@ -70,7 +70,9 @@ class BC(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         output = self.actor(step.observations)
-        return output.argmax(-1) if self.info.discrete else torch.tanh(output)
+        if self.info.discrete:
+            return self.info.masked(output, step.observations).argmax(-1)
+        return torch.tanh(output)
 
     search_space = {"learning_rate": (3e-4, 1e-3, 3e-3, 1e-2)}
     presets = {

@@ -58,7 +58,7 @@ class DiscreteBCQ(offbench.Agent):
 
     def best_allowed(self, observations: Tensor) -> Tensor:
         """argmax Q(s, b), over the b with G(b|s) / max G(·|s) ≥ τ"""
-        logits = self.clone(observations)
+        logits = self.info.masked(self.clone(observations), observations)
         allowed = (logits - logits.amax(-1, keepdim=True)).exp() >= self.config.threshold
         return self.critic(observations).masked_fill(~allowed, -torch.inf).argmax(-1)
 

@@ -67,7 +67,8 @@ class DiscreteCQL(offbench.Agent):
     @torch.no_grad()
     def target(self, batch: Transitions) -> Tensor:
         """y = r + γ(1 − d)·Q̄(s′, argmax Q(s′, ·))"""
-        best = self.critic(batch.next_observations).argmax(-1, keepdim=True)
+        judged = self.critic(batch.next_observations)
+        best = self.info.masked(judged, batch.next_observations).argmax(-1, keepdim=True)
         next_q = self.target_critic(batch.next_observations).gather(-1, best).squeeze(-1)
         return batch.rewards + self.config.discount * (1 - batch.terminals) * next_q
 
@@ -86,7 +87,7 @@ class DiscreteCQL(offbench.Agent):
         return {"critic_loss": critic_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.critic(step.observations).argmax(-1)
+        return self.info.masked(self.critic(step.observations), step.observations).argmax(-1)
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critic(observations).gather(-1, actions.unsqueeze(-1)).squeeze(-1)

@@ -126,7 +126,7 @@ class CRL(offbench.Agent):
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.actor.act(step.observations, step.goals)
+        return self.actor.act(step.observations, step.goals, self.info.masked)
 
     search_space = {"alpha": (0.03, 0.1, 0.3, 3.0)}
     OGBENCH: Changes = {  # the authors' settings; a later match wins

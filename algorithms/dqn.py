@@ -58,7 +58,8 @@ class DQN(offbench.Agent):
         """y = ρ + γᵏ(1 − d)·Q̄(s′, b), with b = argmax Q̄(s′, ·), or for Double, argmax Q(s′, ·)"""
         values = self.target_critic(batch.next_observations)
         judged = self.critic(batch.next_observations) if self.config.double else values
-        next_q = values.gather(-1, judged.argmax(-1, keepdim=True)).squeeze(-1)
+        best = self.info.masked(judged, batch.next_observations).argmax(-1, keepdim=True)
+        next_q = values.gather(-1, best).squeeze(-1)
         discounts = self.config.discount**batch.durations
         return batch.rewards + discounts * (1 - batch.terminals) * next_q
 
@@ -73,7 +74,7 @@ class DQN(offbench.Agent):
         return {"critic_loss": critic_loss, "duration": batch.durations.mean()}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.critic(step.observations).argmax(-1)
+        return self.info.masked(self.critic(step.observations), step.observations).argmax(-1)
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critic(observations).gather(-1, actions.unsqueeze(-1)).squeeze(-1)

@@ -52,11 +52,11 @@ class Config(BaseConfig):
 class Model(nn.Module):
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__()
-        width, self.longest = config.width, info.longest_episode
+        width, self.longest = config.width, info.timed_steps
         self.embed_return = nn.Linear(1, width)
         self.embed_observation = nn.Linear(info.observation_size, width)
         self.embed_action = (nn.Embedding if info.discrete else nn.Linear)(info.action_size, width)
-        # The extra row stays zero, and stands for every step that the data never reached.
+        # The extra row stays zero, and stands for every later step.
         self.embed_time = nn.Embedding(self.longest + 1, width, padding_idx=self.longest)
         self.embed_time.weight.detach().mul_(config.time_std)
         self.norm = nn.LayerNorm(width)
@@ -88,7 +88,6 @@ class DecisionTransformer(offbench.Agent):
     config: Config
     return_scale: Tensor
     action_types = ("continuous", "discrete")
-    reads_rewards = True
     claims = {"conditioning": True}
 
     def __init__(self, config: Config, info: Info) -> None:
@@ -151,8 +150,9 @@ class DecisionTransformer(offbench.Agent):
             last = min(int(step.timesteps[0]), context - 1)
             real = {name: values[:, : last + 1] for name, values in recent.items()}
             output = self.model(**real, first=last)[:, 0]
-        actions = output.argmax(-1) if self.info.discrete else torch.tanh(output)
-        return history.decide("actions", actions)
+        if self.info.discrete:
+            return history.decide("actions", self.info.masked(output, step.observations).argmax(-1))
+        return history.decide("actions", torch.tanh(output))
 
     search_space = {"context": (2, 4), "learning_rate": (2e-3, 5e-3)}
     presets = {

@@ -73,9 +73,7 @@ class DTR(offbench.Agent):
         super().__init__(config, info)
         observation_size, action_size = info.observation_size, info.action_size
         sizes = config.width, config.depth, config.heads, config.dropout
-        self.model = StepTransformer(
-            [1, observation_size], action_size, info.longest_episode, *sizes
-        )
+        self.model = StepTransformer([1, observation_size], action_size, info.timed_steps, *sizes)
         self.averaged_model = frozen_copy(self.model).eval()
         self.critics = Critics(
             observation_size, action_size, config.width, config.critic_depth, activation=nn.Mish

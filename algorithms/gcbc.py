@@ -62,7 +62,7 @@ class GCBC(offbench.Agent):
         return {"actor_loss": actor_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.actor.act(step.observations, step.goals)
+        return self.actor.act(step.observations, step.goals, self.info.masked)
 
     search_space = {"learning_rate": (3e-4, 1e-3), "width": (64, 128)}
     presets = {

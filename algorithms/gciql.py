@@ -130,7 +130,7 @@ class GCIQL(offbench.Agent):
         return {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.actor.act(step.observations, step.goals)
+        return self.actor.act(step.observations, step.goals, self.info.masked)
 
     search_space = {"alpha": (0.003, 0.03, 0.3, 1.0)}
     OGBENCH: Changes = {  # the authors' settings; a later match wins

@@ -109,7 +109,7 @@ class GCIVL(offbench.Agent):
         return {"value_loss": value_loss, "actor_loss": actor_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.actor.act(step.observations, step.goals)
+        return self.actor.act(step.observations, step.goals, self.info.masked)
 
     search_space = {"beta": (3.0, 10.0), "actor_anywhere": (0.0, 0.5)}
     OGBENCH: Changes = {  # the authors' settings; a later match wins

@@ -162,7 +162,7 @@ class HIQL(offbench.Agent):
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         code = self.rescale(self.high_actor(step.observations, step.goals))
-        return self.low_actor.act(step.observations, code)
+        return self.low_actor.act(step.observations, code, self.info.masked)
 
     search_space = {"subgoal_steps": (10, 25), "actor_anywhere": (0.0, 0.5)}
     OGBENCH: Changes = {  # the authors' settings; a later match wins

@@ -20,6 +20,7 @@ Deviations, the first three as in CORL:
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -81,7 +82,9 @@ class IQL(offbench.Agent):
         super().__init__(config, info)
         observation = Inputs.observation(config, info)
         sizes = observation, info.action_size, config.width, config.depth
-        actor_class = CategoricalActor if info.discrete else GaussianActor
+        actor_class = (
+            partial(CategoricalActor, masked=info.masked) if info.discrete else GaussianActor
+        )
         activation = ACTIVATIONS[config.activation]
         norm: Literal["after"] | None = "after" if config.layer_norm else None
         self.actor = actor_class(*sizes, dropout=config.actor_dropout, activation=activation)

@@ -59,7 +59,6 @@ class MBRCSL(offbench.Agent):
     kept_returns: Tensor  # the best first
     logged_best: Tensor
     return_scale: Tensor
-    reads_rewards = True
     claims = {"stitching": True}
 
     def __init__(self, config: Config, info: Info) -> None:

@@ -151,7 +151,7 @@ class QRL(offbench.Agent):
         return losses | {"violation": violation, "actor_loss": actor_loss}
 
     def act(self, step: Step, memory: Memory) -> Tensor:
-        return self.actor.act(step.observations, step.goals)
+        return self.actor.act(step.observations, step.goals, self.info.masked)
 
     search_space = {"alpha": (0.0003, 0.003, 0.03, 0.3)}
     OGBENCH: Changes = {  # the authors' settings; a later match wins

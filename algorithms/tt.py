@@ -124,7 +124,6 @@ class Plans:
 
 class TrajectoryTransformer(offbench.Agent):
     config: Config
-    reads_rewards = True
     claims = {"two_modes": True}
 
     def __init__(self, config: Config, info: Info) -> None:

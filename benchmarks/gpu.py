@@ -18,11 +18,14 @@ from own import peer_arguments
 
 from offbench.cli.output import print_table
 from offbench.code.algorithm_files import find_algorithm
+from offbench.run.cohort import MOST_AHEAD
+from offbench.run.execute import execute_all
 from offbench.run.graph import arithmetic, turns
 from offbench.run.graph.modes import make_updater
 from offbench.run.loop import UPDATES_PER_TURN
 from offbench.run.resolving import make_spec
 from offbench.run.spec import Spec
+from offbench.run.training import Pause
 from offbench.support import randomness, resources
 from offbench.support.cores import usable_cores
 from offbench.sweep.local import MANY_STREAMS
@@ -80,6 +83,38 @@ def own_milliseconds(case: Case, wait: Wait) -> float:
     return 1000 * case.runs / sum(rates)
 
 
+def cohort_milliseconds(case: Case, wait: Wait) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {"device": "cuda", "precision": case.precision, "progress_checks": 0}
+        specs = [plan_of(case.name, seed=s, out=f"{folder}/{s}", **flags) for s in range(case.runs)]
+        return time_cohort(specs, wait)
+
+
+def time_cohort(specs: Sequence[Spec], wait: Wait) -> float:
+    """Through the real loop, once it is warm."""
+    readings: list[tuple[float, int]] = []
+
+    def report(done: int, _planned: int) -> None:
+        if done >= MOST_AHEAD and not readings:
+            wait()
+        if done >= MOST_AHEAD:
+            turns.wait_for_device()
+            readings.append((time.perf_counter(), done))
+        if readings and readings[-1][0] - readings[0][0] > 2 * SECONDS:
+            raise Pause
+
+    def follow(_done: int, _planned: int) -> None:
+        if readings and readings[-1][0] - readings[0][0] > 2 * SECONDS:
+            raise Pause
+
+    members = [spec.but(in_cohort=True) for spec in specs]
+    for outcome in execute_all(members, [report, *[follow] * (len(specs) - 1)]):
+        if isinstance(outcome, Exception) and not isinstance(outcome, Pause):
+            raise outcome
+    (start, first), (end, last) = readings[0], readings[-1]
+    return 1000 * (end - start) / (last - first)
+
+
 def jax_milliseconds(case: Case, wait: Wait) -> float:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
@@ -110,7 +145,8 @@ def _time_alone(case: Case, all_ready: Any, card: Any) -> float:
         card.acquire()
 
     try:
-        return (jax_milliseconds if case.mode == "jax" else own_milliseconds)(case, wait)
+        timers = {"jax": jax_milliseconds, "cohort": cohort_milliseconds}
+        return timers.get(case.mode, own_milliseconds)(case, wait)
     except Exception as error:
         print(f"{case} failed: {error}", flush=True)
         return float("nan")
@@ -152,13 +188,13 @@ def updates(names: Sequence[str]) -> None:
 
 
 def seeds(names: Sequence[str]) -> None:
-    """One seed and eight in a process, in tf32, in ms for an update of every seed."""
+    """Seeds as a cohort and as streams, in tf32, in ms for an update of every seed."""
     os.environ.update(MANY_STREAMS | os.environ)  # for the processes that are timed, as in a sweep
-    modes = {"offbench": "cuda-fused"} | (
+    modes = {"cohort": "cohort", "streams": "cuda-fused"} | (
         {"JAX": "jax"} if importlib.util.find_spec("optax") else {}
     )
-    columns = {f"{who} × {n}": (mode, "tf32", n) for who, mode in modes.items() for n in (1, 8)}
-    print_times(names or [*JAX_PEERS, "rebrac"], columns)
+    columns = {f"{who} × {n}": (mode, "tf32", n) for who, mode in modes.items() for n in (1, 8, 32)}
+    print_times(names or ["iql"], columns)
 
 
 def memory(names: Sequence[str]) -> None:

@@ -67,7 +67,6 @@ class Agent(nn.Module):
     takes_images: ClassVar[bool] = False  # without this, data that has images is refused
     takes_demonstrations: ClassVar[bool] = False  # if so, it draws them, and needs no rewards
     needs_extras: ClassVar[tuple[str, ...]] = ()  # such as "cost"; data without them is refused
-    reads_rewards: ClassVar[bool] = False  # whether `act` depends on what its actions earn
     # The modules that `--reuse` takes from another run, each with the settings that skip its fit.
     reusable: ClassVar[Changes] = {}
     discrete_sibling: ClassVar[str | None] = None  # the file beside this one for discrete actions
@@ -121,7 +120,11 @@ class Agent(nn.Module):
         actions = self.act(step, memory)
         if self.info.discrete:
             stray = torch.rand(actions.shape, device=actions.device) < EXPLORATION
-            return torch.where(stray, torch.randint_like(actions, self.info.action_size), actions)
+            others = torch.randint_like(actions, self.info.action_size)
+            if self.info.observation_space.masked:
+                spins = torch.rand(len(actions), self.info.action_size, device=actions.device)
+                others = self.info.masked(spins, step.observations).argmax(-1)
+            return torch.where(stray, others, actions)
         return (actions + EXPLORATION * torch.randn_like(actions)).clamp(-1, 1)
 
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:

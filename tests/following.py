@@ -7,6 +7,8 @@ from support import build, interrupted, log_for, same_weights, weights
 import offbench
 from offbench.code.algorithm_files import find_algorithm
 from offbench.contract.settings import setting_names
+from offbench.run.execute import execute_all
+from offbench.run.resolving import make_spec
 
 # Small, with every schedule, phase and source of noise at work within 60 updates.
 LIVELY = {
@@ -63,3 +65,22 @@ def assert_follows_eager_and_resumes_exactly(name, mode, monkeypatch, device):
     resumed = offbench.train(name, source, out="parts", compile=False, **keywords)
     assert resumed.record.mode == mode and "--compile" in resumed.record.command
     assert same_weights(weights(fast), weights(resumed))
+
+
+def in_a_cohort(name, out, *members, report=lambda *_: None, **shared):
+    """Each member is a log, and its own keywords."""
+    specs = [
+        make_spec(name, log, {"steps": UPDATES, "out": f"{out}/{index}", **shared, **own})
+        for index, (log, own) in enumerate(members)
+    ]
+    return execute_all([spec.but(in_cohort=True) for spec in specs], [report] * len(specs))
+
+
+def metrics(run):
+    return np.genfromtxt(run.folder / "metrics.csv", delimiter=",")[1:]
+
+
+def assert_alike(ours, theirs):
+    np.testing.assert_allclose(metrics(ours), metrics(theirs), rtol=2e-3, atol=2e-4)
+    ends = [flat(weights(run)) for run in (ours, theirs)]
+    assert (ends[0] - ends[1]).norm() < 1e-3 * ends[1].norm()

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import xml.etree.ElementTree as ET
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -139,3 +140,21 @@ def chromium():
         patch.setenv("no_proxy", "localhost,127.0.0.1")
         with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
             yield chrome
+
+
+def dots_in(markup):
+    """Each dot of the scatter plot by its tip: whether it is filled, and its place on the axes."""
+    svg = ET.fromstring(re.search(r"<svg[^>]*Ours against.*?</svg>", markup, re.DOTALL)[0])
+    ticks = [
+        (t.text, float(t.get("x", 0)), float(t.get("y", 0))) for t in svg.iterfind(".//{*}text")
+    ]
+    (left, _), (_, bottom) = [(x, y) for text, x, y in ticks if text == "0"]
+    (right, _), (_, top) = [(x, y) for text, x, y in ticks if text == "100"]
+    found = {}
+    for group in (each for each in svg.iter() if each.find("{*}title") is not None):
+        path = group.find(".//{*}path")
+        outline = np.array(re.findall(r"[\d.]+", path.get("d")), float).reshape(-1, 2)
+        x, y = (outline.min(0) + outline.max(0)) / 2 + [0, 4.2]  # a label's baseline is that low
+        scores = 100 * (x - left) / (right - left), 100 * (bottom - y) / (bottom - top)
+        found[group.find("{*}title").text] = "fill: none" not in path.get("style"), *scores
+    return found

@@ -48,9 +48,15 @@ function matches(query, text) {
   return !wanted.length || wanted.some((words) => words.every((word) => plain(text).includes(word)));
 }
 
+const menu = document.querySelector(".filters select");
+
+function isShown(tags) {
+  const choice = menu && address.get(menu.name);
+  return (!choice || tags[menu.name] === choice) && matches(address.get("q") ?? "", tags.search);
+}
+
 function makeFilters(bar) {
-  const [input, menu] = all("input, select", bar);
-  const nothing = document.getElementById("nothing");
+  const [input, nothing] = [bar.querySelector("input"), document.getElementById("nothing")];
   let typing = false; // one step of history for a search, not one for each letter
   input.addEventListener("input", () => {
     address.set({ q: input.value }, typing);
@@ -58,23 +64,23 @@ function makeFilters(bar) {
   });
   input.addEventListener("blur", () => (typing = false));
   addEventListener("popstate", () => (typing = false));
-  menu.addEventListener("change", () => address.set({ [menu.name]: menu.value }));
-  nothing.querySelector("button").addEventListener("click", () => address.set({ q: "", [menu.name]: "" }));
+  menu?.addEventListener("change", () => address.set({ [menu.name]: menu.value }));
+  nothing.querySelector("button").addEventListener("click", () => address.set({ q: "", [menu?.name]: "" }));
 
   bar.hidden = false;
   address.follow(() => {
-    const [query, choice] = [address.get("q") ?? "", address.get(menu.name) ?? ""];
+    const [query, choice] = [address.get("q") ?? "", (menu && address.get(menu.name)) ?? ""];
     if (input.value !== query) input.value = query;
-    menu.value = choice;
-    for (const item of all("[data-search]")) {
-      const chosen = !choice || item.dataset[menu.name] === choice;
-      item.toggleAttribute("hidden", !(chosen && matches(query, item.dataset.search)));
-    }
+    if (menu) menu.value = choice;
+    for (const item of all("[data-search]")) item.toggleAttribute("hidden", !isShown(item.dataset));
     const isEmpty = (part) => !part.querySelector("[data-search]:not([hidden])");
     for (const part of all("[data-group], table[data-sortable]")) part.hidden = isEmpty(part);
     const asked = [query && `the name “${query}”`, choice && `the ${menu.name} “${choice}”`];
     nothing.firstChild.textContent = `Nothing here matches ${asked.filter(Boolean).join(" and ")}.`;
     nothing.hidden = !isEmpty(document);
+    for (const item of all("[data-elsewhere]")) {
+      item.hidden = nothing.hidden || !matches(query, item.dataset.elsewhere);
+    }
   });
 }
 

@@ -81,11 +81,15 @@ def fetch(remote: RemoteFile, path: Path) -> None:
 
 
 def from_any(
-    what: str, urls: Sequence[str], get: Callable[[str], T], held: Callable[[], int] = lambda: 0
+    what: str,
+    urls: Sequence[str],
+    get: Callable[[str], T],
+    held: Callable[[], int] = lambda: 0,
+    retries: int | None = None,
 ) -> T:
     """Go round the addresses until one gives it, all have refused, or the waits run out."""
     failures: dict[str, Failed] = {}
-    untried, waits = list(urls), iter(RETRY_WAITS)
+    untried, waits = list(urls), iter(RETRY_WAITS[:retries])
     most = at_first = held()
     while untried:
         url = untried.pop(0)

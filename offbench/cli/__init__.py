@@ -27,12 +27,6 @@ if TYPE_CHECKING:
     from offbench.agent import Agent
 
 MISTAKE, INTERRUPTED = 2, 130
-# The flags of these depend on the algorithm.
-_FREE_FLAGS: dict[str, Callable[[list[str]], int]] = {
-    "train": runs.train,
-    "verify": verify.verify,
-    "finetune": deploy.finetune,
-}
 
 
 def run(argv: Sequence[str] | None = None) -> int:
@@ -43,7 +37,7 @@ def run(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_commands()
     runs.add_commands(commands)
     algorithms.add_commands(commands)
-    commands.add("verify", verify.SUMMARY)
+    verify.add_commands(commands)
     deploy.add_commands(commands)
     data.add_commands(commands)
     benchmark.add_commands(commands)
@@ -57,8 +51,6 @@ def run(argv: Sequence[str] | None = None) -> int:
 
             print(f"offbench {version('offbench')}")
             return 0
-        if words and words[0] in _FREE_FLAGS:
-            return _FREE_FLAGS[words[0]](words[1:])
         arguments = parser.parse_args(words)
         return arguments.command(arguments)
 
@@ -69,7 +61,9 @@ def main(agent_class: type[Agent]) -> NoReturn:
     """The last line of an algorithm file: makes it a script with the flags of `offbench train`."""
     from offbench.code.algorithm_files import of_script
 
-    sys.exit(_guarded(lambda: runs.train(sys.argv[1:], of_script(agent_class))))
+    parser = Parser(add_help=False)
+    runs.add_training_flags(parser)
+    sys.exit(_guarded(lambda: runs.train(parser.parse_args(sys.argv[1:]), of_script(agent_class))))
 
 
 class _ToStderr(logging.Handler):

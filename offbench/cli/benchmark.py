@@ -296,28 +296,31 @@ def _report(swept: Swept) -> int:
 
 
 def _forecast(jobs: list[Job], arguments: argparse.Namespace) -> int:
+    from offbench.support.cores import usable_cores
     from offbench.sweep.forecast import Duration, duration_of_one
     from offbench.sweep.jobs import sort_out, with_bases
-    from offbench.sweep.local import device_slots
 
+    on_card = "cpu" not in arguments.device
     _, left = sort_out(jobs := with_bases(jobs), fetch=False)
-    local = arguments.executor == "local"
-    slots = device_slots(arguments.device if local else ["cpu"], arguments.workers)
-    rows, durations, about = [], list[float](), "about"
+    rows, durations = [], list[Duration]()
     for name in dict.fromkeys(job.entry.name for job in jobs):
         own = [job for job in jobs if job.entry.name == name]
         pending = [job for job in left if job.entry.name == name]
-        each, cut_short = duration_of_one(pending, slots[0]) if pending else Duration(0, False)
+        each = duration_of_one(pending, on_card) if pending else Duration(0, False)
         durations += [each] * len(pending)
-        about = "over" if cut_short else about
-        shown = "over " * cut_short + _duration(each) if pending else "-"
+        shown = "over " * each.cut_short + _duration(each.seconds) if pending else "-"
         rows.append([name, str(len(own)), str(len(pending)), shown])
     print_table(["entry", "runs", "to run", "each"], rows)
-    at_once = len(slots) if local or arguments.workers else len(durations) or 1
-    total = max([sum(durations) / at_once, *durations])
+    seconds, local = [each.seconds for each in durations], arguments.executor == "local"
+    at_once = arguments.workers or (usable_cores() if local else len(durations) or 1)
+    total, where = sum(seconds) / at_once, f"{at_once} at once"
+    if on_card and local:
+        total, where = sum(each.card_seconds for each in durations), "on one GPU"
+    about = "over" if any(each.cut_short for each in durations) else "about"
     counts = f"{len(jobs)} runs, {len(durations)} to run"
-    print(f"\n{counts}: {about} {_duration(total)}, {at_once} at once.")
-    print(f"That is from a moment of eager updates on this {slots[0]}. Compiled runs are faster.")
+    print(f"\n{counts}: {about} {_duration(max([total, *seconds]))}, {where}.")
+    basis = "each update's FLOPs, and an H100's speed" if on_card else "a moment on this CPU"
+    print(f"That is from {basis}, and allows for compiling.")
     return 0
 
 

@@ -17,9 +17,7 @@ if TYPE_CHECKING:
     from offbench.deploy.estimate.compare import Comparison, Interval
 
 _FINETUNE = "offbench finetune RUN --online-steps N --out DIR [flags]"
-_FINETUNE_HELP = f"""usage: {_FINETUNE}
-
-Continue a run online. It resumes as `offbench train` does, and takes the same flags.
+_FINETUNE_HELP = """It resumes as `offbench train` does, and takes the same flags.
 
   --mode mixed         half of each batch is logged data (the default)
   --mode warm-start    none is, and 5,000 steps are gathered before the first update (WSRL)
@@ -34,7 +32,12 @@ def add_commands(commands: parsing.Commands) -> None:
     parser = commands.add("estimate", "Compare runs from logged data alone.", estimate)
     parser.add_argument("runs", metavar="RUN", nargs="+", help="run folders or policy files")
     parser.add_argument("--dataset", metavar="SOURCE", required=True)
-    parser.add_argument("--discount", type=float, default=0.99, metavar="X", help="default: 0.99")
+    parser.add_argument(
+        "--discount",
+        type=float,
+        metavar="X",
+        help="value a discounted return without end, and not an episode's",
+    )
     parser.add_argument(
         "--steps", type=parsing.positive, metavar="N", help="updates for each policy"
     )
@@ -57,13 +60,18 @@ def add_commands(commands: parsing.Commands) -> None:
     parser.add_argument("--batch", type=parsing.positive, default=1, metavar="N", help="default: 1")
     parser.add_argument("--algorithm", metavar="FILE.py", help="the code of someone else's policy")
 
-    commands.add("finetune", "Continue a run online.")
+    parser = commands.add(
+        "finetune", "Continue a run online.", finetune, usage=_FINETUNE, epilog=_FINETUNE_HELP
+    )
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.formatter_class, parser.takes_settings = argparse.RawDescriptionHelpFormatter, True
 
 
 def estimate(arguments: argparse.Namespace) -> None:
     from offbench.catalog.load import load_dataset
+    from offbench.data.masks import with_action_mask
     from offbench.data.statistics import notes
-    from offbench.deploy.estimate.compare import UPDATES, compare
+    from offbench.deploy.estimate.compare import compare
     from offbench.deploy.estimate.sample import SAMPLED_STEPS
     from offbench.evaluation.policy import load_policy
     from offbench.support.progress import show_progress
@@ -75,10 +83,12 @@ def estimate(arguments: argparse.Namespace) -> None:
     }
     if not arguments.time_limit and len(limits) == 1 and (limit := limits.pop()):
         dataset = dataset.with_time_limit(limit)  # as training read it
+    if any(policy.agent.info.observation_space.masked for policy in policies.values()):
+        dataset = with_action_mask(dataset)
     for note in notes(dataset):
         logging.getLogger("offbench").warning("%s: %s", dataset.origin.id, note)
     with show_progress("Estimating", "policies") as on_progress:
-        updates, sampled = arguments.steps or UPDATES, arguments.sample or SAMPLED_STEPS
+        updates, sampled = arguments.steps, arguments.sample or SAMPLED_STEPS
         found = compare(
             policies, dataset, arguments.discount, updates, arguments.seed, on_progress, sampled
         )
@@ -98,19 +108,19 @@ def _print_comparison(found: Comparison) -> None:
     def text(interval: Interval | None) -> str:
         return "{value:.4g} [{low:.4g}, {high:.4g}]".format(**vars(interval)) if interval else "-"
 
-    weighted = found.policies[0].effective_episodes is not None
+    weighted = any(policy.effective_episodes is not None for policy in found.policies)
     extra = ["importance sampling", "doubly robust", "effective episodes"] * weighted
     rows = [["(the logged policy)", "", text(found.logged), *[""] * (len(extra) + 2)]]
     for policy in found.policies:
         sampled = [text(policy.importance_sampling), text(policy.doubly_robust)]
         sampled.append(f"{policy.effective_episodes or 0:.1f}")
         strays = f"{policy.action_distance:.0%}", f"{policy.unsupported:.0%}"
-        rows.append(
-            [policy.run, policy.verdict, text(policy.fitted_q), *sampled * weighted, *strays]
-        )
+        rows.append([policy.run, policy.verdict, text(policy.value), *sampled * weighted, *strays])
     print_table(["run", "verdict", "value", *extra, "action distance", "unsupported"], rows, left=2)
-    print(f"\nValues are returns from the log's starts, discounted by {found.discount}.")
+    span = f"over {found.horizon:,} steps" if found.horizon else f"discounted by {found.discount}"
+    print(f"\nValues are returns from the log's starts, {span}.")
     print("Intervals are nominally 95%, and cannot allow for what the log never shows.")
+    print("A policy that often acts as the log never did is listed after the others.")
     if weighted:
         print("Reweighting means little with few effective episodes, and gives - with none.")
     for policy in found.policies:
@@ -141,19 +151,12 @@ def export(arguments: argparse.Namespace) -> None:
             print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
-def finetune(words: list[str]) -> int:
-    leading, flags = parsing.free_flags(words)
-    if flags.keys() & {"help", "h"}:
-        print(_FINETUNE_HELP)
-        return 0
-    if len(leading) != 1:
-        raise OffbenchError(f"Name one run. Usage: {_FINETUNE}")
-
+def finetune(arguments: argparse.Namespace) -> int:
     from offbench.online.finetune import finetuning_spec
     from offbench.run.execute import execute
     from offbench.support.progress import show_progress
 
-    spec = finetuning_spec(Path(leading[0]).expanduser(), flags)
+    spec = finetuning_spec(Path(arguments.run).expanduser(), arguments.settings)
     with show_progress(f"{spec.entry} online") as on_progress:
         run = execute(spec, on_progress)
     curve, outcome = run.record.curve, run.record.online_outcome

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from offbench.support.errors import OffbenchError, nearest, unknown
+
+
+class _Setting(argparse.Action):
+    """`--name` alone is true, and `--no-name` false."""
+
+    def __call__(self, _: Any, namespace: Any, values: Any, flag: Any = None) -> None:
+        name = flag[2:].replace("-", "_")
+        if values:
+            namespace.settings[name] = values[0] if len(values) == 1 else values
+        else:
+            namespace.settings[name.removeprefix("no_")] = not name.startswith("no_")
 
 
 class Parser(argparse.ArgumentParser):
@@ -14,6 +26,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(allow_abbrev=False, **keywords)
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)")  # such as -1e-3
 
     def add_commands(self) -> Commands:
         self.set_defaults(command=lambda arguments: self.print_help())
@@ -21,10 +34,15 @@ class Parser(argparse.ArgumentParser):
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Refuses leftovers here, where the flags that might have been meant are known."""
+        if self.takes_settings:  # which depend on the algorithm, and which the library checks
+            known = list(self._option_string_actions)
+            self.set_defaults(settings={}, flags=known)
+            given = {word.partition("=")[0] for word in args if re.match("--[^=]", word)}
+            for flag in given.difference(known):
+                self.add_argument(
+                    flag, nargs="*", action=_Setting, dest="_", help=argparse.SUPPRESS
+                )
         arguments, rest = super().parse_known_args(args, namespace)
-        if self.takes_settings:
-            rest, arguments.settings = free_flags(rest)
-            arguments.flags = list(self._option_string_actions)
         if rest:
             flag = rest[0].partition("=")[0]
             kind = "flag" if flag.startswith("-") else "argument"
@@ -45,8 +63,10 @@ class Commands:
     def __init__(self, subparsers: Any) -> None:
         self._subparsers = subparsers
 
-    def add(self, name: str, summary: str, command: Callable[..., Any] | None = None) -> Parser:
-        parser = self._subparsers.add_parser(name, help=summary, description=summary)
+    def add(
+        self, name: str, summary: str, command: Callable[..., Any] | None = None, **keywords: Any
+    ) -> Parser:
+        parser = self._subparsers.add_parser(name, help=summary, description=summary, **keywords)
         if command:
             parser.set_defaults(command=command)
         return parser
@@ -79,26 +99,6 @@ def add_policy_flags(parser: Parser) -> None:
         action="store_true",
         help="let the environment call unregistered code",
     )
-
-
-def free_flags(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """Leading arguments, and `--name value` pairs. `--name` alone is true, `--no-name` false."""
-    leading: list[str] = []
-    values: dict[str, list[str]] = {}
-    current = leading
-    for word in words:
-        if word.startswith("--") or word == "-h":
-            name, equals, value = word.lstrip("-").partition("=")
-            current = values[name.replace("-", "_")] = [value] if equals else []
-        else:
-            current.append(word)
-    flags: dict[str, Any] = {}
-    for name, given in values.items():
-        if given:
-            flags[name] = given[0] if len(given) == 1 else given
-        else:
-            flags[name.removeprefix("no_")] = not name.startswith("no_")
-    return leading, flags
 
 
 def pairs(flag: str, words: list[str]) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -56,8 +55,6 @@ def add_commands(commands: parsing.Commands) -> None:
 def plot(arguments: argparse.Namespace) -> None:
     if arguments.out.suffix.lower() not in (".pdf", ".svg", ".png"):
         raise OffbenchError(f"--out must end in .pdf, .svg or .png; it is {arguments.out}.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise OffbenchError("`offbench plot` needs matplotlib: pip install 'offbench[plot]'.")
     if arguments.against and arguments.kind != "improvement":
         raise OffbenchError("--against needs --kind improvement.")
     if (arguments.form or arguments.estimates) and arguments.kind != "budget":

@@ -23,7 +23,11 @@ _USAGE = "offbench train ALGORITHM --dataset SOURCE [flags]"
 
 
 def add_commands(commands: parsing.Commands) -> None:
-    commands.add("train", "Train one algorithm on one dataset, or resume it.")
+    summary = "Train one algorithm on one dataset, or resume it."
+    parser = commands.add("train", summary, train, add_help=False)
+    parser.add_argument("algorithm", nargs="?")
+    add_training_flags(parser)
+
     parser = commands.add("evaluate", "Score a trained run, or an ONNX file.", evaluate)
     parser.add_argument("run", metavar="RUN", help="a run folder, a policy file or FILE.onnx")
     parser.add_argument("--episodes", type=parsing.positive, metavar="N", help="default: the run's")
@@ -53,15 +57,17 @@ def add_commands(commands: parsing.Commands) -> None:
     add("--overwrite", action="store_true", help="replace an earlier record")
 
 
-def train(words: list[str], script: Algorithm | None = None) -> int:
-    leading, flags = parsing.free_flags(words)
-    algorithms: list[Any] = [script, *leading] if script else leading
-    if flags.keys() & {"help", "h"}:
-        _print_help(algorithms[0] if algorithms else None)
+def add_training_flags(parser: parsing.Parser) -> None:
+    parser.add_argument("-h", "--help", action="store_true")  # which depends on the algorithm
+    parser.takes_settings = True
+
+
+def train(arguments: argparse.Namespace, script: Algorithm | None = None) -> int:
+    algorithm, flags = script or arguments.algorithm, arguments.settings
+    if arguments.help:
+        _print_help(algorithm)
         return 0
-    if len(algorithms) > 1:
-        raise OffbenchError(f"Unknown argument {algorithms[1]}. Usage: {_USAGE}")
-    if not algorithms:
+    if not algorithm:
         raise OffbenchError(f"Name an algorithm first. Usage: {_USAGE}")
     dataset = flags.pop("dataset", None)
     if not isinstance(dataset, str):
@@ -71,7 +77,7 @@ def train(words: list[str], script: Algorithm | None = None) -> int:
 
     from offbench.run.execute import train
 
-    return report(train(algorithms[0], dataset, **flags))
+    return report(train(algorithm, dataset, **flags))
 
 
 def report(run: Run) -> int:

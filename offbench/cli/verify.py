@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
+import argparse
+
 from offbench.cli import parsing
 from offbench.cli.output import printable
-from offbench.support.errors import OffbenchError
 
 BROKEN = 1
-SUMMARY = "Try an algorithm on tiny tasks with known answers."
-_USAGE = "offbench verify ALGORITHM [--only CHECK ...] [--discrete] [--steps N] [--seed N]"
-_HELP = f"""usage: {_USAGE}
-
-{SUMMARY} Its own settings are flags too.
-
-The contract:  seeding, resume, reload, compiling, bounds
-Its abilities: values, stitching, conditioning, two_modes, goals
-
+_CHECKS = """Its own settings are flags too. The checks of the contract are seeding, resume, reload,
+compiling and bounds; and of its abilities, values, stitching, conditioning, two_modes and goals.
 The status is 1 if it breaks the contract, or differs from its `claims`."""
 
 
-def verify(words: list[str]) -> int:
-    leading, flags = parsing.free_flags(words)
-    if flags.keys() & {"help", "h"}:
-        print(_HELP)
-        return 0
-    only, discrete = flags.pop("only", []), flags.pop("discrete", False)
-    if len(leading) != 1 or isinstance(only, bool) or not isinstance(discrete, bool):
-        raise OffbenchError(f"Usage: {_USAGE}")
+def add_commands(commands: parsing.Commands) -> None:
+    summary = "Try an algorithm on tiny tasks with known answers."
+    parser = commands.add("verify", summary, verify, epilog=_CHECKS)
+    parser.add_argument("algorithm", metavar="ALGORITHM", help="a name or a .py file")
+    parser.add_argument("--only", nargs="+", default=[], metavar="CHECK")
+    parser.add_argument("--discrete", action="store_true", help="with discrete actions")
+    parser.usage = (
+        "offbench verify ALGORITHM [--only CHECK ...] [--discrete] [--steps N] [--seed N]"
+    )
+    parser.takes_settings = True
 
+
+def verify(arguments: argparse.Namespace) -> int:
     from offbench.verify.run import verify
 
     broken = []
-    for verdict in verify(leading[0], [only] if isinstance(only, str) else only, discrete, **flags):
+    for verdict in verify(
+        arguments.algorithm, arguments.only, arguments.discrete, **arguments.settings
+    ):
         answer = {True: "yes", False: "no", None: "n/a"}[verdict.finding.passed]
         line = f"{verdict.check:<14}{answer:<5}{printable(verdict.finding.evidence)}"
         if verdict.broken:

@@ -99,17 +99,23 @@ class Preset:
         self, domain: str, task: str | None = None, *ids: str, images: bool = False
     ) -> dict[str, Any]:
         changes = _changes(self.domains, "locomotion" if domain == "unknown" else domain)
-        if domain == "unknown":  # so nothing is known of the unit of its rewards
-            raw = getattr(self.config, "reward_normalization", None) == "none"
-            changes |= ({"reward_normalization": "rms"} if raw else {}) | _changes(
-                self.domains, domain
-            )
+        if domain == "unknown":
+            changes |= self._for_unknown_units() | _changes(self.domains, domain)
         return (
             changes
             | _changes(self.tasks, task)
             | _changes(self.datasets, *_patterns(self.datasets, ids), *ids)
             | _changes(self.images, *_patterns(self.images if images else {}, ids))
         )
+
+    def _for_unknown_units(self) -> dict[str, Any]:
+        """A paper that leaves its data raw can do so only because it knows the units."""
+        config, changes = self.config, dict[str, Any]()
+        if getattr(config, "reward_normalization", None) == "none":
+            changes["reward_normalization"] = "rms"
+        if type(config).standardize_observations and not config.standardize_observations:
+            changes["standardize_observations"] = True
+        return changes
 
     def for_mode(self, name: str) -> dict[str, Any]:
         return _changes(self.modes, name)

@@ -8,12 +8,13 @@ import numpy as np
 from torch import Tensor
 
 from offbench.contract.config import BaseConfig
-from offbench.contract.spaces import ACHIEVED_GOAL, ActionSpace, ObservationSpace
+from offbench.contract.spaces import ACHIEVED_GOAL, ACTION_MASK, ActionSpace, ObservationSpace
 from offbench.nn.bounds import OutOfBounds
 from offbench.support.errors import unknown
 from offbench.support.schema import Model
 
-STD_EPSILON = 1e-3
+STD_EPSILON, SMALL_STD = 1e-3, 1e-2
+RULED_OUT = -1e9  # finite, so that a softmax and its gradient stay so
 BRIGHTEST = 255
 
 Range = tuple[float | None, float | None]  # None where there is no bound
@@ -28,6 +29,7 @@ class Info(Model):
     steps: int  # updates in the whole run, for schedules
     horizon: int  # the environment's time limit, else the longest episode
     longest_episode: int
+    most_timed_steps: int | None = None
     observation_mean: tuple[float, ...]  # of all but the images
     observation_std: tuple[float, ...]
     reward_mean: float
@@ -39,6 +41,16 @@ class Info(Model):
     extras: dict[str, tuple[int, ...]] = {}  # what else was logged, and one step's shape of it
     # An episode goes on while each number of its raw observation is in range. None if not known.
     healthy_ranges: tuple[Range, ...] | None = None
+    # For the harness, which converts units. The figures above are of rewards less the offset.
+    reward_offset: float = 0.0
+    reward_stand_in: float | None = None  # for the environment's, if it learned from other rewards
+    exact_scales: bool = False  # whether a column of a tiny spread is scaled up to the others
+    in_float64: bool = False  # whether float32 would erase the changes in some raw column
+
+    @property
+    def timed_steps(self) -> int:
+        """How many of an episode's steps get an embedding of their own."""
+        return min(self.longest_episode, self.most_timed_steps or self.longest_episode)
 
     @property
     def observation_size(self) -> int:
@@ -76,6 +88,13 @@ class Info(Model):
         values, shape = observations[..., space.spans[name]], parts[name].shape
         return values.unflatten(-1, shape) if shape else values
 
+    def masked(self, values: Tensor, observations: Tensor) -> Tensor:
+        """Logits or Q-values, (..., actions), with those of the actions ruled out at -1e9."""
+        space = self.observation_space
+        if not space.masked:
+            return values
+        return values.masked_fill(observations[..., space.span_of(ACTION_MASK)] == 0, RULED_OUT)
+
     def termination_rule(self, config: BaseConfig) -> OutOfBounds | None:
         """A module that gives 1.0 for each next observation that ends the task, where known."""
         if self.healthy_ranges is None:
@@ -89,7 +108,11 @@ class Info(Model):
         """What is taken from a raw observation, and what it is then divided by."""
         mean, std = np.array(self.observation_mean), np.array(self.observation_std)
         # A constant column is only centred: dividing by ε would blow up any later change in it.
-        scale = np.where(std > 0, std + STD_EPSILON, 1.0)
+        epsilon = STD_EPSILON * (np.minimum(std / SMALL_STD, 1) if self.exact_scales else 1)
+        scale = np.where(std > 0, std + epsilon, 1.0)
+        if self.observation_space.masked:  # it stays 0 or 1
+            span = self.observation_space.span_of(ACTION_MASK)
+            mean[span], scale[span] = 0, 1
         if not config.standardize_observations:
             mean, scale = np.zeros_like(mean), np.ones_like(scale)
         pixels = 0, self.observation_size - len(mean)

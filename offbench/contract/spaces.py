@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from offbench.contract.precision import narrowed
 from offbench.support.errors import OffbenchError
 from offbench.support.schema import Model
 
@@ -19,6 +20,7 @@ ActionType = Literal["continuous", "discrete"]
 Value = int | str
 MOST_JOINT_ACTIONS = 4096
 ACHIEVED_GOAL, DESIRED_GOAL = "achieved_goal", "desired_goal"  # Gymnasium's keys
+ACTION_MASK = "action_mask"
 
 
 class Part(Model):
@@ -45,10 +47,10 @@ class Part(Model):
                 raise OffbenchError(f"The observation has no key {self.name!r}.") from None
         return observation
 
-    def flatten(self, values: Any, rows: int) -> np.ndarray:
+    def flatten(self, values: Any, rows: int, dtype: Any = np.float32) -> np.ndarray:
         try:
             with np.errstate(over="ignore"):  # infinities are reported with their row later
-                array = np.asarray(values, dtype=np.float32)
+                array = np.asarray(values, dtype=dtype)
         except (TypeError, ValueError) as error:
             raise OffbenchError(f"{self.name} is not an array of numbers: {error}.") from None
         if array.size != rows * math.prod(self.shape):
@@ -62,7 +64,7 @@ class Part(Model):
         one_hot = array.reshape(rows, 1) == np.arange(first, first + count)
         if not one_hot.any(axis=1).all():
             raise OffbenchError(f"{self.name} has a value outside {first} to {first + count - 1}.")
-        return one_hot.astype(np.float32)
+        return one_hot.astype(dtype)
 
     @property
     def grid(self) -> tuple[int, int, int, int]:
@@ -89,11 +91,15 @@ class ObservationSpace(Model):
     parts: tuple[Part, ...]  # all but the images
     columns: tuple[str, ...] | None = None  # the names of a log's columns
     images: tuple[Part, ...] = Field(default=(), exclude_if=lambda images: not images)
+    # Whether its `action_mask` says which actions are allowed; and that mask's size, if it is no
+    # part of the environment's observation, and follows the parts.
+    masked: bool = Field(default=False, exclude_if=lambda masked: not masked)
+    appended_mask: int = Field(default=0, exclude_if=lambda size: not size)
 
     @property
     def size(self) -> int:
         """Of the parts that are not images."""
-        return sum(part.size for part in self.parts)
+        return sum(part.size for part in self.parts) + self.appended_mask
 
     @property
     def words(self) -> int:
@@ -102,20 +108,25 @@ class ObservationSpace(Model):
 
     @property
     def names(self) -> list[str]:
-        if self.columns and not self._one_hot:
-            return list(self.columns)
-        return [f"{part.name}[{index}]" for part in self.parts for index in range(part.size)]
+        named = self.columns and not self._one_hot
+        parts = self._appended if named else (*self.parts, *self._appended)
+        numbered = [f"{part.name}[{index}]" for part in parts for index in range(part.size)]
+        return [*self.columns, *numbered] if self.columns and named else numbered
+
+    @property
+    def _appended(self) -> tuple[Part, ...]:
+        return (Part(key=(ACTION_MASK,), shape=(self.appended_mask,)),) * bool(self.appended_mask)
 
     @property
     def spans(self) -> dict[str, slice]:
         """Where each part lies in an agent's observation. The images come last."""
-        parts = (*self.parts, *self.images)
+        parts = (*self.parts, *self._appended, *self.images)
         ends = itertools.accumulate(part.size for part in parts)
         return {p.name: slice(end - p.size, end) for p, end in zip(parts, ends, strict=True)}
 
     def under(self, name: str) -> tuple[Part, ...]:
         """The parts below that top-level key."""
-        return tuple(part for part in self.parts if part.key[:1] == (name,))
+        return tuple(part for part in (*self.parts, *self._appended) if part.key[:1] == (name,))
 
     def span_of(self, name: str) -> slice | None:
         spans = [self.spans[part.name] for part in self.under(name)]
@@ -126,13 +137,17 @@ class ObservationSpace(Model):
         """The categories of an observation that is a single discrete value."""
         return self.parts[0].categories if len(self.parts) == 1 else None
 
-    def flatten(self, observations: Any, rows: int = 1) -> np.ndarray:
-        """One observation, or `rows` stacked ones, as float32 (rows, size), without images."""
+    def flatten(
+        self, observations: Any, rows: int = 1, dtype: Any = np.float32, mask: Any = None
+    ) -> np.ndarray:
+        """One observation, or `rows` stacked ones, as (rows, size), without images."""
         if self.columns and hasattr(observations, "keys"):
             parts = tuple(Part(key=(name,), categories=self._one_hot) for name in self.columns)
         else:
             parts = self.parts
-        pieces = [part.flatten(part.pick(observations), rows) for part in parts]
+        pieces = [part.flatten(part.pick(observations), rows, dtype) for part in parts]
+        for part in self._appended:  # without one, every action is allowed
+            pieces.append(part.flatten(np.ones((rows, part.size)) if mask is None else mask, rows))
         return pieces[0] if len(pieces) == 1 else _side_by_side(pieces, rows)
 
     def pick_images(self, observations: Any, rows: int = 1) -> dict[str, np.ndarray]:
@@ -140,7 +155,7 @@ class ObservationSpace(Model):
         return {part.name: part.pixels(part.pick(observations), rows) for part in self.images}
 
     def join(self, flat: np.ndarray, images: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The rows that a policy reads: `flat`, and then every pixel, as float32."""
+        """The rows that a policy reads: `flat`, and then every pixel."""
         pixels = [images[part.name].reshape(len(flat), -1) for part in self.images]
         return _side_by_side([flat, *pixels], len(flat))
 
@@ -241,7 +256,8 @@ class ActionSpace(Model):
         """Lower and upper bounds, infinite where there are none."""
         low = [-np.inf if bound is None else bound for bound in self.low]
         high = [np.inf if bound is None else bound for bound in self.high]
-        return np.array(low, np.float32), np.array(high, np.float32)
+        both = narrowed(np.array([low, high], np.float64))
+        return both[0], both[1]
 
     def __str__(self) -> str:
         if self.values is not None:
@@ -254,11 +270,11 @@ class ActionSpace(Model):
 
     @classmethod
     def box(cls, shape: tuple[int, ...], low: Any = -np.inf, high: Any = np.inf) -> ActionSpace:
-        def spread(bound: Any) -> tuple[float | None, ...]:
-            flat = np.broadcast_to(np.asarray(bound, np.float32), shape).ravel()
-            return tuple(float(value) if np.isfinite(value) else None for value in flat)
-
-        lows, highs = spread(low), spread(high)
+        given = [np.broadcast_to(np.asarray(end, np.float64), shape).ravel() for end in (low, high)]
+        lows, highs = (
+            tuple(float(value) if np.isfinite(value) else None for value in bound)
+            for bound in narrowed(np.stack(given))
+        )
         declared = any(bound is not None for bound in lows + highs)
         return cls(shape=shape, low=lows, high=highs, declared=declared)
 
@@ -308,7 +324,7 @@ def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
 
 
 def _side_by_side(tables: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    return np.concatenate([np.empty((rows, 0)), *tables], axis=1, dtype=np.float32)
+    return np.concatenate([np.empty((rows, 0), np.float32), *tables], axis=1)
 
 
 def _gym_parts(space: Any, key: Key) -> Iterator[tuple[Part, Any]]:

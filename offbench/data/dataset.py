@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.precision import narrowed
 from offbench.contract.spaces import ActionSpace, ObservationSpace
 from offbench.data.origin import Origin
 from offbench.support.errors import OffbenchError
@@ -21,6 +22,7 @@ EPISODE_ARRAYS = ("ends", "truncated", "final_observations", "has_final")
 ARRAYS = STEP_ARRAYS + EPISODE_ARRAYS
 OPTIONAL_ARRAYS = ("action_probabilities", "without_actions")
 DURATION = "duration"  # the extra that says how long each step took
+VALUES_AT_ONCE = 1 << 20
 NAMED_ARRAYS = ("extras", "images", "final_images")  # each is a mapping of them
 
 
@@ -32,6 +34,7 @@ class Dataset:
     the future is worth nothing (`terminals`), and where the log was merely cut (`truncated`).
     """
 
+    # These three are float64 where float32 would erase a column's changes.
     observations: np.ndarray  # (steps, size) float32
     actions: np.ndarray  # (steps, size) float32, or (steps,) int64 into `action_space.values`
     rewards: np.ndarray  # (steps,) float32
@@ -116,6 +119,21 @@ class Dataset:
         return np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
 
     @cached_property
+    def ranked_returns(self) -> np.ndarray:
+        """To rank by. Where rewards are costs, an episode that was cut off would look the best.
+
+        So in a user's log it is charged the usual reward for the steps that it lacks.
+        """
+        longest = self.lengths.max()
+        cut_off = ~self.terminated & (self.lengths < 0.9 * longest)
+        # A constant reward says nothing but an episode's length, which is then what counts.
+        unmarked = not self.terminals.any() and not np.ptp(self.rewards)
+        if self.origin.domain != "unknown" or unmarked:
+            return self.returns
+        usual = min(self.returns.sum() / self.steps, 0)
+        return self.returns + cut_off * (longest - self.lengths) * usual
+
+    @cached_property
     def transition_counts(self) -> np.ndarray:
         """Steps of each episode that TD learning can use: the last needs a successor or an end."""
         return self.lengths - ~(self.has_final | self.terminated)
@@ -158,11 +176,40 @@ class Dataset:
         return replace(
             self,
             **kept,
+            origin=self.origin.replace(episode_names=(), first_lines=()),
             without_actions=lacking if lacking is not None and lacking.any() else None,
             action_probabilities=None if probabilities is None else probabilities[rows],
             extras={name: values[rows] for name, values in self.extras.items()},
             images={name: values[rows] for name, values in self.images.items()},
             final_images={name: values[episodes] for name, values in self.final_images.items()},
+        )
+
+    def episode_name(self, index: int) -> str:
+        names = self.origin.episode_names
+        return names[index] if len(names) == self.episodes else f"{index} (from 0)"
+
+    def place_of(self, row: int) -> str:
+        """In the file's own terms, as far as they are known."""
+        index = int(np.searchsorted(self.ends, row, side="right"))
+        step, lines = row - int(self.starts[index]), self.origin.first_lines
+        line = f", line {lines[index] + step}" if len(lines) == self.episodes else ""
+        return f"step {step} of episode {self.episode_name(index)}{line}"
+
+    def in_least_precision(self) -> Dataset:
+        """A benchmark's data is always float32, as its papers read it."""
+
+        def least(table: np.ndarray) -> np.ndarray:
+            if table.dtype != np.float64:
+                return table
+            return narrowed(table) if self.origin.domain == "unknown" else table.astype(np.float32)
+
+        observations = least(self.observations)
+        return replace(
+            self,
+            observations=observations,
+            final_observations=self.final_observations.astype(observations.dtype, copy=False),
+            actions=least(self.actions),
+            rewards=least(self.rewards),
         )
 
     def with_origin(self, **changes: object) -> Dataset:
@@ -225,8 +272,9 @@ class Dataset:
         return f"<Dataset {self.origin.id}: {self.episodes:,} episodes, {self.steps:,} steps>"
 
 
-def chunks(rows: int, size: int = 1 << 15) -> Iterator[slice]:
+def chunks(rows: int, width: int = 1) -> Iterator[slice]:
     """Slices that cover `rows`, for passes that must not hold a second copy of the data."""
+    size = int(np.clip(VALUES_AT_ONCE // max(width, 1), 1, 1 << 15))
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
@@ -239,7 +287,7 @@ def _hash(header: list[object], arrays: Sequence[np.ndarray]) -> str:
 
 def _require_finite(name: str, array: np.ndarray, columns: Sequence[str], place: str) -> None:
     table = array.reshape(len(array), math.prod(array.shape[1:]))
-    for rows in chunks(len(table)):
+    for rows in chunks(*table.shape):
         finite = np.isfinite(table[rows])
         if not finite.all():
             row, column = np.argwhere(~finite)[0]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offbench.data import statistics
+from offbench.data import faults, statistics
 from offbench.data.dataset import Dataset, chunks
 from offbench.support.errors import OffbenchError
 
@@ -54,10 +54,11 @@ def warnings(dataset: Dataset) -> list[str]:
             f"{outside:,} actions are out of bounds ({space}); they run from "
             f"{dataset.actions.min():g} to {dataset.actions.max():g}. Training clips them."
         )
+    found += filter(None, [*faults.in_columns(dataset), faults.duplicates(dataset)])
     # A file was looked at for them when it was read.
     if dataset.origin.layout is None and len(jumps := suspected_resets(dataset)):
         found.append(describe_resets(dataset, jumps))
-    return found
+    return [new for at, new in enumerate(found) if not any(new in old for old in found[:at])]
 
 
 def unchecked(dataset: Dataset) -> list[str]:
@@ -74,14 +75,21 @@ def unchecked(dataset: Dataset) -> list[str]:
         )
     if _jump_limits(dataset) is None:
         found.append("Whether resets went unmarked: no observation moves smoothly enough to tell.")
+    if still := faults.too_still_to_judge(dataset):
+        found.append(f"Whether these stick, since they often hold still: {', '.join(still)}.")
+    if dataset.steps < faults.SHORTEST_FREEZE:
+        found.append("Whether a sensor sticks or a value is far out: there are too few steps.")
+    if not statistics.has_fractions(dataset.observations):
+        found.append("Whether episodes were logged twice: whole numbers may repeat by chance.")
+    if dataset.images:
+        found.append("The images. Every check is of the other parts of the observation.")
     return found
 
 
 def describe_resets(dataset: Dataset, jumps: np.ndarray) -> str:
-    episode = int(np.searchsorted(dataset.ends, jumps[0], side="right"))
     return (
         f"{len(jumps):,} jumps in the observations look like unmarked resets. The first is "
-        f"after step {jumps[0] - dataset.starts[episode]} of episode {episode} (both from 0)."
+        f"after {dataset.place_of(jumps[0])}."
     )
 
 
@@ -101,7 +109,9 @@ def suspected_resets(dataset: Dataset) -> np.ndarray:
         several = jumping.sum(axis=1) >= (2 if np.isfinite(limit).sum() > 4 else 1)
         return rows[several & jumping[:, calm].any(axis=1)]
 
-    found = np.concatenate([among(part) for part in chunks(dataset.steps, 1 << 13)])
+    found = np.concatenate(
+        [among(part) for part in chunks(dataset.steps, 8 * observations.shape[1])]
+    )
     # In a violent stretch every move surprises. A reset is far larger than its neighbours.
     before, move, after = (
         np.linalg.norm((observations[found + k + 1] - observations[found + k]) / limit, axis=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from offbench.contract.spaces import ActionSpace, ObservationSpace, Part
+from offbench.contract.precision import needed_dtype
+from offbench.contract.spaces import ActionSpace, ObservationSpace, Part, leaves
 from offbench.data.actions import index_actions
 from offbench.data.dataset import ARRAYS, Dataset
 from offbench.data.limits import require_memory_for_steps
@@ -44,30 +46,33 @@ def from_episodes(
     name = origin.id
     require_memory_for_steps(name, steps, observation_space.words + math.prod(action_space.shape))
     action = Part(key=("actions",), shape=action_space.shape)
-    observations = np.empty((steps, observation_space.size), np.float32)
-    actions = np.empty((steps, action.size), np.float64 if action_space.discrete else np.float32)
-    rewards, terminals = np.empty(steps, np.float32), np.empty(steps, bool)
+    episodes = filter(lambda episode: len(episode.rewards), episodes)
+    opening = list(itertools.islice(episodes, 1))
+    dtype = (
+        np.float64 if origin.domain == "unknown" and any(map(_is_far_off, opening)) else np.float32
+    )
+    observations = np.empty((steps, observation_space.size), dtype)
+    actions = np.empty((steps, action.size), np.float64 if action_space.discrete else dtype)
+    rewards, terminals = np.empty(steps, dtype), np.empty(steps, bool)
     ends, truncated, finals, has_final = [0], [], [], []
     images = {p.name: np.empty((steps, *p.shape), np.uint8) for p in observation_space.images}
     final_images: list[dict[str, np.ndarray]] = []
     extras: list[Mapping[str, np.ndarray]] = []
 
-    for index, episode in enumerate(episodes):
+    for index, episode in enumerate(itertools.chain(opening, episodes)):
         length = len(episode.rewards)
         rows = slice(ends[-1], ends[-1] + length)
-        if length == 0:
-            continue
         if rows.stop > steps:
             raise OffbenchError(f"{name} holds more than the {steps:,} steps that it declares.")
         try:
             flat, frames = episode.observations, episode.images
             if not flattened:
                 count = _count_observations(episode, observation_space)
-                flat = observation_space.flatten(episode.observations, count)
+                flat = observation_space.flatten(episode.observations, count, dtype)
                 frames = observation_space.pick_images(episode.observations, count)
             extras.append({key: _extra(key, episode.extras[key], length) for key in episode.extras})
-            actions[rows] = action.flatten(episode.actions, length)
-            rewards[rows] = Part(key=("rewards",)).flatten(episode.rewards, length)[:, 0]
+            actions[rows] = action.flatten(episode.actions, length, dtype)
+            rewards[rows] = Part(key=("rewards",)).flatten(episode.rewards, length, dtype)[:, 0]
             terminals[rows] = Part(key=("terminations",)).flatten(episode.terminals, length)[:, 0]
         except OffbenchError as error:
             raise OffbenchError(f"{name}, episode {index}: {error}") from None
@@ -84,22 +89,32 @@ def from_episodes(
         raise OffbenchError(f"{name} holds {ends[-1]:,} steps and declares {steps:,}.")
     if action_space.discrete:
         actions, _ = index_actions(name, actions, action_space)
-    return Dataset(
-        observations=observations,
-        actions=actions,
-        rewards=rewards,
-        terminals=terminals,
-        ends=np.array(ends[1:], np.int64),
-        truncated=np.array(truncated, bool),
-        final_observations=np.stack(finals),
-        has_final=np.array(has_final, bool),
-        observation_space=observation_space,
-        action_space=action_space,
-        origin=origin,
-        extras=_join(extras),
-        images=images,
-        final_images=_join(final_images),
-    ).checked()
+    return (
+        Dataset(
+            observations=observations,
+            actions=actions,
+            rewards=rewards,
+            terminals=terminals,
+            ends=np.array(ends[1:], np.int64),
+            truncated=np.array(truncated, bool),
+            final_observations=np.stack(finals),
+            has_final=np.array(has_final, bool),
+            observation_space=observation_space,
+            action_space=action_space,
+            origin=origin,
+            extras=_join(extras),
+            images=images,
+            final_images=_join(final_images),
+        )
+        .in_least_precision()
+        .checked()
+    )
+
+
+def _is_far_off(episode: Episode) -> bool:
+    arrays = [episode.actions, episode.rewards, *(each for _, each in leaves(episode.observations))]
+    tables = [each for each in arrays if isinstance(each, np.ndarray) and each.ndim]
+    return any(needed_dtype(table, is_piece=True) is np.float64 for table in tables)
 
 
 def concatenate(pieces: Sequence[Dataset], origin: Origin) -> Dataset:

@@ -14,3 +14,6 @@ class Origin(Model):
     notes: tuple[str, ...] = ()  # what the reader assumed, to be shown to the user
     layout: str | None = None  # how a file's keys were read
     account: tuple[str, ...] = ()  # what became of each of its keys and rows
+    # For each episode, where the file has them: its id, and the line of its first step.
+    episode_names: tuple[str, ...] = ()
+    first_lines: tuple[int, ...] = ()

@@ -14,14 +14,14 @@ _PAYING_ONCE = "offbench/AntMaze-v2", "offbench/Kitchen-v0"
 
 def mean_and_std(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Column statistics in float64, from two passes: one pass loses columns with a large offset."""
-    mean = sum(table[rows].sum(0, dtype=np.float64) for rows in chunks(len(table))) / len(table)
-    squares = sum(np.square(table[rows] - mean).sum(0) for rows in chunks(len(table)))
+    mean = sum(table[rows].sum(0, dtype=np.float64) for rows in chunks(*table.shape)) / len(table)
+    squares = sum(np.square(table[rows] - mean).sum(0) for rows in chunks(*table.shape))
     return np.asarray(mean), np.sqrt(squares / len(table))
 
 
 def best_episodes(dataset: Dataset, fraction: float) -> np.ndarray:
     """Indices of the top `fraction` of episodes by undiscounted return; at least one."""
-    return best_of(dataset.returns, fraction)
+    return best_of(dataset.ranked_returns, fraction)
 
 
 def best_of(returns: np.ndarray, fraction: float) -> np.ndarray:
@@ -117,3 +117,9 @@ def summary(dataset: Dataset) -> dict[str, Any]:
         "hash": dataset.content_hash,
         "notes": notes(dataset) + unscored,
     }
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    """Whether these are measurements, which do not repeat by chance as whole numbers do."""
+    sample = values[:: max(1, len(values) // 4096)]
+    return bool((np.modf(sample)[0][np.isfinite(sample)] != 0).any())

@@ -25,7 +25,8 @@ class Units(nn.Module):
 
     def __init__(self, config: BaseConfig, info: Info, takes_goals: bool = False) -> None:
         super().__init__()
-        self.discrete, self.goal_span = info.discrete, info.goal_span
+        self.info, self.discrete, self.goal_span = info, info.discrete, info.goal_span
+        self.dtype = torch.float64 if info.in_float64 else torch.float32  # of raw values
         self.frames = config.frames if isinstance(config, PixelConfig) else 1
         mean, scale = info.standardisation(config)
         low, high = info.action_space.bounds()
@@ -41,7 +42,9 @@ class Units(nn.Module):
             "reward_shift": reward_shift,
         }
         for name, value in constants.items():
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
+            self.register_buffer(
+                name, torch.tensor(value, dtype=torch.float32 if "reward" in name else self.dtype)
+            )
         # The logger's own goal would tell a goal-conditioned agent more than the one it is given.
         shown = None
         if takes_goals and (desired := info.observation_space.span_of(DESIRED_GOAL)):
@@ -50,7 +53,7 @@ class Units(nn.Module):
         self.register_buffer("shown", shown, persistent=False)
 
     def observations(self, raw: Tensor) -> Tensor:
-        standardised = (raw - self.observation_mean).div_(self.observation_scale)
+        standardised = (raw - self.observation_mean).div_(self.observation_scale).float()
         return standardised if self.shown is None else standardised * self.shown
 
     def stacked(self, latest: Tensor, timesteps: Tensor, memory: Memory) -> Tensor:
@@ -64,21 +67,36 @@ class Units(nn.Module):
 
     def goals(self, raw: Tensor) -> Tensor:
         span = self.goal_span
-        return (raw - self.observation_mean[span]).div_(self.observation_scale[span])
+        return (raw - self.observation_mean[span]).div_(self.observation_scale[span]).float()
 
     def rewards(self, raw: Tensor) -> Tensor:
         return torch.addcmul(self.reward_shift, raw, self.reward_scale)
+
+    def earned(self, raw: Tensor) -> Tensor:
+        """As `rewards`, for those that an environment pays."""
+        if self.info.reward_stand_in is not None:
+            return self.rewards(torch.full_like(raw, self.info.reward_stand_in).float())
+        return self.rewards((raw - self.info.reward_offset).float())
+
+    def allowed(self, actions: Tensor, observations: Tensor) -> Tensor:
+        """For an agent that ignores the mask: the first allowed action stands in for any other."""
+        if not self.info.observation_space.masked:
+            return actions
+        chosen = actions.unsqueeze(-1) == torch.arange(self.info.action_size, device=actions.device)
+        return self.info.masked(chosen.float(), observations).argmax(-1)
 
     def actions(self, raw: Tensor) -> Tensor:
         """Into [-1, 1]. Those logged beyond the bounds are clipped, as the environment did."""
         if self.discrete:
             return raw
-        return (raw - self.action_centre).div_(self.action_radius).clamp_(-1, 1)
+        return (raw - self.action_centre).div_(self.action_radius).clamp(-1, 1).float()
 
     def raw_actions(self, actions: Tensor) -> Tensor:
         if self.discrete:
             return actions
-        return torch.lerp(self.action_low, self.action_high, (actions.clamp(-1, 1) + 1) / 2)
+        return torch.lerp(
+            self.action_low, self.action_high, ((actions.clamp(-1, 1) + 1) / 2).to(self.dtype)
+        )
 
 
 def reward_recipe(config: BaseConfig, info: Info) -> tuple[float, float]:

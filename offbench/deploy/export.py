@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from offbench.agent import Info, Memory, Step
 from offbench.contract.info import BRIGHTEST
+from offbench.contract.spaces import ACTION_MASK
 from offbench.deploy.onnx_policy import METADATA_KEY
 from offbench.evaluation.policy import Policy
 from offbench.run.graph.trace import first_line
@@ -82,10 +83,12 @@ class _Graph(nn.Module):
         super().__init__()
         self.policy = policy
         info = policy.agent.info
-        blank = torch.zeros(batch, info.observation_size)
+        blank = torch.zeros(batch, info.observation_size, dtype=policy.units.dtype)
         self.example = {
             **_split("observation", blank, info),
-            "reward": torch.zeros(batch),
+            "reward": torch.zeros(
+                batch, dtype=torch.float64 if info.reward_offset else torch.float32
+            ),
             "timestep": torch.zeros(batch, dtype=torch.int64),
         }
         if policy.agent.takes_goals:
@@ -114,12 +117,12 @@ class _Graph(nn.Module):
         latest = units.observations(_joined("observation", inputs))
         step = Step(
             observations=units.stacked(latest, inputs["timestep"], memory),
-            rewards=units.rewards(inputs["reward"]) * (inputs["timestep"] > 0),
+            rewards=units.earned(inputs["reward"]) * (inputs["timestep"] > 0),
             timesteps=inputs["timestep"],
             exporting=True,
             goals=units.goals(_joined("goal", inputs)) if self.policy.agent.takes_goals else None,
         )
-        actions = self.policy.agent.act(step, memory)
+        actions = units.allowed(self.policy.agent.act(step, memory), latest)
         if space.values is None:
             return units.raw_actions(actions).reshape(-1, *space.shape)
         if _has_words(self.policy):
@@ -130,9 +133,12 @@ class _Graph(nn.Module):
 def _split(name: str, flat: Tensor, info: Info) -> dict[str, Tensor]:
     """An observation or a goal as inputs: its numbers, and each image as uint8 in its own shape."""
     space = info.observation_space
-    if not space.images or flat.shape[1] < info.observation_size:
+    if not (space.images or space.appended_mask) or flat.shape[1] < info.observation_size:
         return {name: flat}
-    inputs = {name: flat[:, : space.size].clone()} if space.size else {}
+    numbers = space.size - space.appended_mask
+    inputs = {name: flat[:, :numbers].clone()} if numbers else {}
+    if space.appended_mask:
+        inputs[f"{name}.{ACTION_MASK}"] = flat[:, numbers : space.size] > 0.5
     for image in space.images:
         pixels = info.part(image.name, flat).clamp(0, BRIGHTEST).to(torch.uint8)
         inputs[".".join([name, *image.key])] = pixels
@@ -141,7 +147,8 @@ def _split(name: str, flat: Tensor, info: Info) -> dict[str, Tensor]:
 
 def _joined(name: str, inputs: dict[str, Tensor]) -> Tensor:
     pieces = [values for key, values in inputs.items() if key.partition(".")[0] == name]
-    return torch.cat([values.flatten(1).float() for values in pieces], -1)
+    dtype = torch.promote_types(pieces[0].dtype, torch.float32)
+    return torch.cat([values.flatten(1).to(dtype) for values in pieces], -1)
 
 
 def export(policy: Policy, out: Path, batch: int = 1) -> dict[str, tuple[int, ...]]:
@@ -170,7 +177,7 @@ def export(policy: Policy, out: Path, batch: int = 1) -> dict[str, tuple[int, ..
             ) from error
     described: dict[str, Any] = {
         "algorithm": policy.header.algorithm.name,
-        "observation": info.observation_space.names,
+        "observation": info.observation_space.replace(appended_mask=0).names,
         "action": info.action_space.values or info.action_space.names,
     }
     if environment := policy.header.environment:
@@ -212,14 +219,20 @@ def _play_along(graph: _Graph, session: Any) -> None:
     """The graph from a memory of zeros, against the policy from its own `reset()`."""
     policy, info = graph.policy, graph.policy.agent.info
     pixels = info.observation_size - len(info.observation_mean)
-    mean = torch.tensor([*info.observation_mean, *[BRIGHTEST / 2] * pixels])
+    mean = torch.tensor(
+        [*info.observation_mean, *[BRIGHTEST / 2] * pixels], dtype=policy.units.dtype
+    )
     std = torch.tensor([*info.observation_std, *[BRIGHTEST / 6] * pixels])
     inputs, agreed = dict(graph.example), []
     shape = len(inputs["timestep"]), info.observation_size
     policy.reset()
     for time in range(CHECKED_STEPS):
         inputs |= _split("observation", mean + std * torch.randn(shape), info)
-        inputs["reward"] = info.reward_mean + info.reward_std * torch.randn_like(inputs["reward"])
+        inputs["reward"] = (
+            info.reward_offset
+            + info.reward_mean
+            + info.reward_std * torch.randn_like(inputs["reward"])
+        )
         inputs["timestep"] = torch.full_like(inputs["timestep"], time)
         inputs |= {"noise": torch.randn_like(inputs["noise"])} if "noise" in inputs else {}
         goals = None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offbench.contract.spaces import ACHIEVED_GOAL, ObservationSpace
+from offbench.contract.spaces import ACHIEVED_GOAL, ACTION_MASK, ObservationSpace
 from offbench.envs.description import Environment
 from offbench.support.errors import OffbenchError, reading
 
@@ -49,7 +49,7 @@ class OnnxPolicy:
     def reset(self) -> None:
         self.timestep, self.memory = 0, dict[str, np.ndarray]()
 
-    def __call__(self, observation: Any, reward: float, goal: Any) -> np.ndarray:
+    def __call__(self, observation: Any, reward: float, goal: Any, action_mask: Any) -> np.ndarray:
         first = "observation" if self.described else next(iter(self.inputs))
         given = self._named(first, observation) | {"reward": reward, "timestep": self.timestep}
         if self.described and any(name.partition(".")[0] == "goal" for name in self.inputs):
@@ -57,6 +57,8 @@ class OnnxPolicy:
                 raise OffbenchError(f"{self.path} needs a goal, and the environment sets none.")
             achieved = isinstance(observation, Mapping) and ACHIEVED_GOAL in observation
             given |= {"goal": goal} if achieved else self._named("goal", goal)
+        if entry := self.inputs.get(f"observation.{ACTION_MASK}"):
+            given[entry.name] = np.ones(entry.shape[1]) if action_mask is None else action_mask
         feed = {name: self._value(name, given) for name in self.inputs}
         actions, *rest = self.session.run(None, feed)
         self.timestep += 1
@@ -70,7 +72,7 @@ class OnnxPolicy:
     def _named(self, name: str, observation: Any) -> dict[str, Any]:
         pixels = self.space.pick_images(observation)
         images = {".".join([name, *part.key]): pixels[part.name] for part in self.space.images}
-        return {name: self.space.flatten(observation)[0, self.columns]} | images
+        return {name: self.space.flatten(observation, 1, np.float64)[0, self.columns]} | images
 
     def _value(self, name: str, given: dict[str, Any]) -> np.ndarray:
         """A graph for a batch is given the same episode in each row."""

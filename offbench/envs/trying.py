@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offbench.contract.spaces import ObservationSpace
+from offbench.contract.spaces import ACTION_MASK, ObservationSpace
 from offbench.support.errors import OffbenchError
 
 EPISODES, COMPARED_STEPS = 3, 20
@@ -39,19 +39,35 @@ def play_at_random(env: Any, name: str, most_steps: int, seed: int = 0, luck: in
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], Mapping)):
         raise OffbenchError(f"The reset of {name} must return (observation, info). {_OLD_GYM}")
     observations, rewards, terminated, truncated = [seen(start[0])], list[float](), False, False
+    latest = list(start)
     while len(rewards) < most_steps and not (terminated or truncated):
-        outcome = _called(name, "step", lambda: env.step(actions.sample()))
+        outcome = _called(name, "step", lambda: env.step(_allowed_action(env, actions, *latest)))
         if not (isinstance(outcome, tuple) and len(outcome) == 5):
             raise OffbenchError(
                 f"A step of {name} must return (observation, reward, terminated, truncated, info). "
                 f"{_OLD_GYM}"
             )
-        observation, reward, terminated, truncated, _ = outcome
+        observation, reward, terminated, truncated, info = outcome
+        latest[:] = observation, info
         if np.size(reward) != 1:
             raise OffbenchError(f"A reward of {name} must be one number, and is {reward!r}.")
         observations.append(seen(observation))
         rewards.append(as_number(reward))
     return Played(np.stack(observations), rewards, bool(terminated), bool(truncated))
+
+
+def action_mask(env: Any, info: Mapping) -> Any:
+    """Gymnasium's `info["action_mask"]`, else Stable-Baselines3's `action_masks()`, else None."""
+    if ACTION_MASK in info or not env.has_wrapper_attr("action_masks"):
+        return info.get(ACTION_MASK)
+    return env.get_wrapper_attr("action_masks")()
+
+
+def _allowed_action(env: Any, actions: Any, observation: Any, info: Mapping) -> Any:
+    inside = isinstance(observation, Mapping) and ACTION_MASK in observation
+    mask = action_mask(env, observation if inside else info)
+    fits = mask is not None and not actions.shape and np.size(mask) == actions.n
+    return actions.sample(np.ravel(mask).astype(bool).astype(np.int8)) if fits else actions.sample()
 
 
 def as_number(reward: Any) -> float:

@@ -15,7 +15,7 @@ from offbench.evaluation.policy import NonFiniteAction
 from offbench.evaluation.runner import LiveEpisode
 from offbench.support.errors import OffbenchError
 
-HINTS = ("reward", "goal")  # given to a function that has a parameter of that name
+HINTS = ("reward", "goal", "action_mask")  # given to a function with a parameter of that name
 
 
 class FunctionPlayer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from offbench.agent import Agent, Info, Memory, Step
+from offbench.agent import Agent, BaseConfig, Info, Memory, Step
 from offbench.code.algorithm_files import Algorithm, AlgorithmSource, find_algorithm
 from offbench.contract import settings
 from offbench.contract.spaces import ACHIEVED_GOAL, DESIRED_GOAL, ObservationSpace
@@ -72,6 +73,10 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.units.observation_mean.device
 
+    @property
+    def raw_dtype(self) -> Any:
+        return np.float64 if self.agent.info.in_float64 else np.float32
+
     def reset(self) -> None:
         self._memory: Memory = {}
         self._timestep = 0
@@ -81,21 +86,27 @@ class Policy(nn.Module):
         """Whether it has kept anything from the actions since `reset()`."""
         return bool(self._memory)
 
-    def act(self, observation: Any, reward: float = 0.0, goal: Any = None) -> Any:
+    def act(
+        self, observation: Any, reward: float = 0.0, goal: Any = None, action_mask: Any = None
+    ) -> Any:
         """`reward` is what the previous action earned; return-conditioned policies need it.
 
-        Goal-conditioned ones need `goal`, unless the observation has a `desired_goal`.
+        Goal-conditioned ones need `goal`, unless the observation has a `desired_goal`. One that
+        learned from masks needs `action_mask`, unless the observation has that.
         """
+        if bool(self.agent.info.observation_space.appended_mask) != (action_mask is not None):
+            needs = "needs an" if action_mask is None else "was not trained to take an"
+            raise OffbenchError(f"This policy {needs} action_mask beside each observation.")
         if goal is not None and not self.agent.takes_goals:
             raise OffbenchError(f"{self.header.algorithm.name} takes no goal.")
         if goal is None and isinstance(observation, Mapping):
             goal = observation.get(DESIRED_GOAL)
         goals = self.flatten_goal(goal) if self.agent.takes_goals else None
-        return self.act_flat(self.flatten(observation), [reward], goals=goals)[0]
+        return self.act_flat(self.flatten(observation, action_mask), [reward], goals=goals)[0]
 
-    def flatten(self, observation: Any) -> np.ndarray:
+    def flatten(self, observation: Any, action_mask: Any = None) -> np.ndarray:
         space = self.agent.info.observation_space
-        flat = space.flatten(observation)
+        flat = space.flatten(observation, 1, self.raw_dtype, action_mask)
         return space.join(flat, space.pick_images(observation)) if space.images else flat
 
     def flatten_goal(self, goal: Any) -> np.ndarray:
@@ -105,7 +116,9 @@ class Policy(nn.Module):
         try:
             if not achieved:
                 return self.flatten(goal)
-            return ObservationSpace(parts=achieved).flatten({ACHIEVED_GOAL: goal})
+            return ObservationSpace(parts=achieved).flatten(
+                {ACHIEVED_GOAL: goal}, 1, self.raw_dtype
+            )
         except OffbenchError as error:
             kind = "an `achieved_goal`" if achieved else "an observation"
             raise OffbenchError(f"A goal must look like {kind} of the data: {error}") from None
@@ -126,7 +139,7 @@ class Policy(nn.Module):
         info = self.agent.info
         if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):
             raise OffbenchError("The policy was given an observation or reward that is not finite.")
-        earned = self.units.rewards(torch.tensor(rewards, dtype=torch.float32, device=self.device))
+        earned = self.units.earned(torch.tensor(rewards, dtype=torch.float64, device=self.device))
         latest = self.units.observations(torch.tensor(flat, device=self.device))
         timesteps = torch.full((len(flat),), self._timestep, device=self.device)
         step = Step(
@@ -138,6 +151,7 @@ class Policy(nn.Module):
         with torch.no_grad():
             choose = self.agent.explore if explore else self.agent.act
             actions = self._checked(choose(step, self._memory), len(flat))
+        actions = self.units.allowed(actions, latest)
         self._timestep += 1
         if (space := info.action_space).values is not None:
             chosen = [space.values[index] for index in actions.tolist()]
@@ -196,6 +210,14 @@ class Policy(nn.Module):
         return actions
 
 
+def make_agent(agent_class: type[Agent], config: BaseConfig, info: Info) -> Agent:
+    """A return that the user asks for is in the log's rewards, and the agent's lack the offset."""
+    if info.reward_offset and (wish := getattr(config, "target_return", None)) is not None:
+        changes: Any = {"target_return": wish - info.reward_offset * info.horizon}
+        config = dataclasses.replace(config, **changes)
+    return agent_class(config, info)
+
+
 def load_policy(
     run: str | os.PathLike[str],
     *,
@@ -247,4 +269,4 @@ def _untrained(
     header = header.replace(config=settings.as_dict(config)) if changes else header
     base = _untrained(header.base, None, {}, path) if header.base else None
     with randomness.seeded(header.seed, CPU):
-        return Policy(code.agent_class(config, header.info), header, code, base)
+        return Policy(make_agent(code.agent_class, config, header.info), header, code, base)

@@ -15,9 +15,11 @@ from offbench.evaluation.runner import LiveEpisode
 class Recorder:
     """Give it to `play` as `watch`. It copies, since environments may reuse their arrays."""
 
-    def __init__(self, space: ObservationSpace, extras: Iterable[str] = ()) -> None:
+    def __init__(
+        self, space: ObservationSpace, extras: Iterable[str] = (), dtype: Any = np.float32
+    ) -> None:
         """`extras` are read from each step's `info`, and kept if every step has them."""
-        self.space = space
+        self.space, self.dtype = space, dtype
         self.observations: list[np.ndarray] = []
         self.images: dict[str, list[np.ndarray]] = {image.name: [] for image in space.images}
         self.extras: dict[str, list[np.ndarray]] = {name: [] for name in extras}
@@ -27,7 +29,8 @@ class Recorder:
         self.truncated = False
 
     def __call__(self, live: LiveEpisode) -> None:
-        self.observations.append(self.space.flatten(live.observation).copy())
+        mask = live.action_mask if self.space.appended_mask else None
+        self.observations.append(self.space.flatten(live.observation, 1, self.dtype, mask).copy())
         for name, image in self.space.pick_images(live.observation).items():
             self.images[name].append(image.copy())
         if live.steps:

@@ -11,7 +11,7 @@ import numpy as np
 
 from offbench.contract.spaces import DESIRED_GOAL
 from offbench.envs.description import Environment
-from offbench.envs.trying import as_number
+from offbench.envs.trying import action_mask, as_number
 
 if TYPE_CHECKING:  # collecting with a behaviour policy needs no torch
     from offbench.evaluation.policy import Policy
@@ -43,6 +43,10 @@ class LiveEpisode:
         if isinstance(self.observation, Mapping) and DESIRED_GOAL in self.observation:
             return self.observation[DESIRED_GOAL]
         return self._first_goal
+
+    @property
+    def action_mask(self) -> Any:
+        return action_mask(self.env, self.info)
 
     @property
     def success(self) -> bool | None:
@@ -114,10 +118,12 @@ class PolicyPlayer:
         self._goals: dict[int, np.ndarray] = {}
 
     def choose(self, episodes: Sequence[LiveEpisode]) -> Sequence[Any]:
+        appended = self.policy.agent.info.observation_space.appended_mask
         # Episodes that have ended keep their rows, so that the agent's memory stays aligned.
         for row, episode in enumerate(episodes):
             if not episode.ended:
-                self._observations[row] = self.policy.flatten(episode.observation).copy()
+                mask = episode.action_mask if appended else None
+                self._observations[row] = self.policy.flatten(episode.observation, mask).copy()
                 if self.policy.agent.takes_goals:
                     self._goals[row] = self.policy.flatten_goal(episode.goal).copy()
         return self.policy.act_flat(

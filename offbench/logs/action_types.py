@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 
+from offbench.contract.precision import needed_dtype
 from offbench.contract.spaces import ActionSpace, Part
 from offbench.data.actions import index_actions
 from offbench.logs.fields import is_binary
@@ -41,7 +42,9 @@ def settle_actions(log: Log, options: ReadOptions) -> tuple[np.ndarray, ActionSp
         if whole and not options.continuous and len(log) > 20 and _few_values(logged):
             log.notes.append(STORED_AS_FLOATS)
     try:
-        return Part(key=("actions",), shape=space.shape).flatten(logged, len(log)), space
+        return Part(key=("actions",), shape=space.shape).flatten(
+            logged, len(log), needed_dtype(logged)
+        ), space
     except OffbenchError as error:
         raise OffbenchError(f"{log.name}: {error}") from None
 

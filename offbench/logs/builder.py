@@ -15,6 +15,8 @@ from offbench.logs.log import UNUSED, VECTOR, Log, same_rows, to_the_end
 from offbench.logs.options import ReadOptions
 from offbench.support.errors import OffbenchError
 
+MOST_NAMED = 100_000  # episodes
+
 
 def build(log: Log, origin: Origin, options: ReadOptions) -> Dataset:
     actions, action_space = settle_actions(log, options)
@@ -49,7 +51,22 @@ def build(log: Log, origin: Origin, options: ReadOptions) -> Dataset:
     )
     dataset = _without_reset_finals(log, _with_probabilities(log, dataset))
     dataset = without_actions_in(dataset, _lacking_actions(log, dataset))
-    return dataset.with_origin(notes=(*origin.notes, *log.notes)).checked()
+    dataset = dataset.with_origin(notes=(*origin.notes, *log.notes), **_names(log, dataset))
+    return dataset.in_least_precision().checked()
+
+
+def _names(log: Log, dataset: Dataset) -> dict[str, tuple]:
+    found: dict[str, tuple] = {}
+    if dataset.episodes > MOST_NAMED:
+        return found
+    if "named" in log.fields:
+        ids = log.episode_names[log.fields["named"][dataset.starts]].tolist()
+        found["episode_names"] = tuple(str(each).removesuffix(".0") for each in ids)
+    if log.lines is not None:
+        lines = log.lines[log.fields["row"]]
+        if np.isin(np.flatnonzero(np.diff(lines) != 1) + 1, dataset.ends).all():
+            found["first_lines"] = tuple(lines[dataset.starts].tolist())
+    return found
 
 
 def without_actions_in(dataset: Dataset, episodes: np.ndarray) -> Dataset:
@@ -136,7 +153,7 @@ def _follow_successors(log: Log, last: np.ndarray) -> np.ndarray:
     Elsewhere a stored next observation is the following row, so it need not be kept.
     """
     finals, inside, broken, strayed, stuck = [], int((~last).sum()), 0, 0, 0
-    for rows in chunks(len(log)):
+    for rows in chunks(*log.observations.shape):
         stored = log.next_seen[VECTOR][rows]
         following = log.observations[rows.start + 1 : rows.stop + 1]
         breaks = np.flatnonzero(~same_rows(stored[: len(following)], following))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import io
+import re
 import shlex
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 from PIL import Image
 from pydantic import PositiveFloat
 
@@ -62,9 +65,7 @@ def add_cameras(log: Log, folder: Path, files: list[Path], options: ReadOptions)
 def _frames(label: str, pictures: Pictures, rows: int, size: tuple[int, int] | None) -> np.ndarray:
     frames, filled = None, np.zeros(rows, bool)
     for row, picture in pictures:
-        if size:
-            picture = picture.resize(size[::-1], Image.Resampling.BILINEAR)
-        pixels = np.asarray(picture.convert("RGB"))
+        pixels = _pixels(picture, size)
         if frames is None:
             if not is_image(pixels.shape, pixels.dtype):
                 raise OffbenchError(f"{label}: an image needs at least 16 pixels on each side.")
@@ -78,6 +79,16 @@ def _frames(label: str, pictures: Pictures, rows: int, size: tuple[int, int] | N
     return frames
 
 
+def _pixels(picture: Image.Image, size: tuple[int, int] | None) -> np.ndarray:
+    """A depth has more bits than a channel. Three views of them, coarse to fine, keep them all."""
+    is_depth = picture.mode.startswith("I")
+    picture = picture.convert("I" if is_depth else "RGB")
+    if size:
+        picture = picture.resize(size[::-1], Image.Resampling.BILINEAR)
+    values = np.asarray(picture)
+    return (values[..., None] >> [8, 4, 0]).astype(np.uint8) if is_depth else values
+
+
 def _stored(files: list[Path], camera: str) -> Pictures:
     row = 0
     for file in files:
@@ -89,7 +100,7 @@ def _stored(files: list[Path], camera: str) -> Pictures:
 
 def _filmed(folder: Path, files: list[Path], camera: str, rate: float | None) -> Pictures:
     with reading(folder, KeyError, ValueError):
-        steps = _columns(files, ["episode_index", "frame_index"])
+        steps = pd.concat(map(_frame_numbers, files))
         places = _places(folder, camera, rate, steps["episode_index"].unique().tolist())
         wanted: dict[Path, dict[int, int]] = {}  # the row of each frame of each file
         for row, (episode, frame) in enumerate(steps.to_numpy().tolist()):
@@ -123,6 +134,13 @@ def _places(
     }
 
 
+def _frame_numbers(file: Path) -> pd.DataFrame:
+    if "frame_index" in pq.read_schema(file).names:
+        return _columns([file], ["episode_index", "frame_index"])
+    steps = _columns([file], ["episode_index"])
+    return steps.assign(frame_index=steps.groupby("episode_index").cumcount())
+
+
 def _columns(files: list[Path], names: list[str]) -> pd.DataFrame:
     return pd.concat([pd.read_parquet(file, columns=names)[names] for file in files])
 
@@ -135,13 +153,18 @@ def _decoded(path: Path) -> Generator[Image.Image]:
     if not path.is_file():
         raise OffbenchError(f"The video {path} is missing.")
     # With its format fixed, a file cannot be a playlist that names other files or addresses.
-    stream = imageio_ffmpeg.read_frames(
-        str(path.resolve()), input_params=["-f", "mp4"], output_params=["-fps_mode", "passthrough"]
+    read = partial(
+        imageio_ffmpeg.read_frames,
+        str(path.resolve()),
+        input_params=["-f", "mp4"],
+        output_params=["-fps_mode", "passthrough"],
     )
     try:
-        with closing(stream):
+        with closing(read()) as stream:
+            depth = re.match(r"gray1\dle", next(stream).get("pix_fmt", ""))
+        with closing(read(depth[0], bits_per_pixel=16) if depth else read()) as stream:
             size = next(stream)["size"]
             for frame in stream:
-                yield Image.frombytes("RGB", size, frame)
+                yield Image.frombytes("I;16" if depth else "RGB", size, frame)
     except (OSError, RuntimeError) as error:
         raise OffbenchError(f"{path} is damaged, or is no MP4 video.") from error

@@ -25,12 +25,16 @@ SPELLINGS = {
         *("action_probabilities", "action_probability", "action_prob", "action_probs"),
         *("all_action_probabilities", "propensity", "propensities", "pscore"),
     ),
-    "terminated": ("terminated", "terminations", "termination", "terminateds", "is_terminal"),
+    "terminated": (
+        *("terminated", "terminations", "termination", "terminateds", "is_terminal"),
+        "next_terminated",
+    ),
     # D4RL means termination by this; many other tools mean any end.
     "terminals": ("terminals", "terminal"),
     "truncated": (
         *("truncated", "truncations", "truncation", "truncateds", "timeouts", "timeout"),
         *("timelimit_truncated", "info_timelimit_truncated", "infos_timelimit_truncated"),
+        "next_truncated",
     ),
     "done": ("done", "dones", "is_done", "dones_float", "next_done", "done_buf"),
     "not_done": (

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from offbench.data.dataset import chunks
+from offbench.data.dataset import VALUES_AT_ONCE, chunks
 from offbench.data.limits import require_memory
-
-FRAMES_AT_ONCE = 512
 
 
 class Frames:
@@ -25,8 +24,10 @@ class Frames:
         require_memory(self.label, len(wanted) * int(np.prod(self.shape[1:])))
         found, order = np.empty((len(wanted), *self.shape[1:]), np.uint8), np.argsort(wanted)
         wanted, start = wanted[order], 0
+        # Up to 512 frames or 64 MB at once, since a compressed file's blocks span many frames.
+        width = max(math.prod(self.shape[1:]) // 64, VALUES_AT_ONCE // 512)
         for piece in self.pieces:
-            for part in chunks(piece.shape[0], FRAMES_AT_ONCE):
+            for part in chunks(piece.shape[0], width):
                 low, high = np.searchsorted(wanted, [start + part.start, start + part.stop])
                 if low < high:
                     inside = wanted[low:high] - start

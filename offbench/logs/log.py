@@ -32,6 +32,7 @@ class Log:
         unlabelled  nor has any in its episode
         steps       false where the row holds only a final observation (OGBench)
         row         a table's row, for messages
+        named       where in `episode_names` the row's id is
     """
 
     name: str
@@ -55,6 +56,8 @@ class Log:
     left_out: Counter[str] = field(default_factory=Counter)  # rows that are no steps, by kind
     skipped: Counter[str] = field(default_factory=Counter)  # the container's, which hold no data
     notes: list[str] = field(default_factory=list)
+    episode_names: Any = None  # the distinct ids
+    lines: np.ndarray | None = None  # of a text file: the line of each of its rows
     blame: Callable[[np.ndarray, str, str], None] | None = None  # names a table's cell
 
     def __len__(self) -> int:
@@ -95,7 +98,7 @@ class Log:
     def follows(self, stride: int = 1) -> np.ndarray:
         """Whether each row's stored next observation is that of the row `stride` later."""
         found = np.zeros(len(self), bool)
-        for rows in chunks(len(self) - stride):
+        for rows in chunks(len(self) - stride, self.space.size):
             later = self.observations[rows.start + stride : rows.stop + stride]
             found[rows] = same_rows(self.next_seen[VECTOR][rows], later)
         return found

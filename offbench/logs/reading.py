@@ -46,6 +46,9 @@ def read_path(path: Path, options: ReadOptions) -> Dataset:
     files, others = files_in(path) if path.is_dir() else ([path], [])
     if not files:
         raise OffbenchError(f"{path} is a folder with no data that offbench reads.")
+    is_lerobot = (path / "meta" / "info.json").is_file() and format_of(files[0]) == "table"
+    if is_lerobot and not options.layout:
+        options = options.replace(layout="lerobot")
     with ExitStack() as stack:  # one file's large arrays stay on disk until the end
         if format_of(files[0]) == "table":
             from offbench.logs.tables.convert import log_of_tables
@@ -58,7 +61,7 @@ def read_path(path: Path, options: ReadOptions) -> Dataset:
         if files != [path]:
             log.keys["files"] = [f"{len(files):,}"]
             log.keys["files not read"] = [str(other.relative_to(path)) for other in others]
-        if log.layout == "lerobot" and (path / "meta" / "info.json").is_file():
+        if is_lerobot:
             from offbench.logs.cameras import add_cameras
 
             add_cameras(log, path, files, options)

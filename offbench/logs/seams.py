@@ -17,7 +17,9 @@ def number_rows(log: Log) -> None:
     for name in log.fields.keys() & {"episode", "env"}:
         ids = log.fields[name]
         ids = ids.astype(str) if ids.dtype == object else ids
-        _, firsts, ranks = np.unique(ids, return_index=True, return_inverse=True)
+        distinct, firsts, ranks = np.unique(ids, return_index=True, return_inverse=True)
+        if name == "episode":
+            log.fields["named"], log.episode_names = ranks, distinct
         in_runs = np.count_nonzero(np.diff(ranks)) < len(firsts)  # which then keep their order
         log.fields[name] = np.argsort(np.argsort(firsts))[ranks] if in_runs else ranks
     if "time" not in log.fields:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,6 +11,8 @@ from torch.nn import functional as F
 from offbench.nn.distributions import gaussian_log_prob
 from offbench.nn.networks import Activation, mlp
 from offbench.nn.pixels import Inputs
+
+Masked = Callable[[Tensor, Tensor], Tensor]  # `Info.masked`
 
 
 class GaussianActor(nn.Module):
@@ -59,15 +63,21 @@ class CategoricalActor(nn.Module):
         depth: int,
         dropout: float = 0.0,
         activation: Activation = nn.ReLU,
+        masked: Masked | None = None,
     ) -> None:
         super().__init__()
+        self.masked = masked
         self.network = mlp(inputs, actions, width, depth, activation, dropout)
 
+    def logits(self, observations: Tensor) -> Tensor:
+        logits = self.network(observations)
+        return self.masked(logits, observations) if self.masked else logits
+
     def mode(self, observations: Tensor) -> Tensor:
-        return self.network(observations).argmax(-1)
+        return self.logits(observations).argmax(-1)
 
     def sample(self, observations: Tensor) -> Tensor:
-        return self.network(observations).softmax(-1).multinomial(1).squeeze(-1)
+        return self.logits(observations).softmax(-1).multinomial(1).squeeze(-1)
 
     def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
         return -F.cross_entropy(self.network(observations), actions, reduction="none")

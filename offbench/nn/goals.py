@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from offbench.nn.actors import Masked
 from offbench.nn.distributions import gaussian_log_prob
 from offbench.nn.networks import Ensemble, _StackedLinear, mlp
 from offbench.nn.optim import Network
@@ -43,14 +44,17 @@ class GoalActor(nn.Module):
             return -F.cross_entropy(outputs, actions, reduction="none")
         return gaussian_log_prob(actions, outputs, torch.zeros_like(outputs))
 
-    def act(self, observations: Tensor, goals: Tensor | None) -> Tensor:
+    def act(
+        self, observations: Tensor, goals: Tensor | None, masked: Masked | None = None
+    ) -> Tensor:
         """The clipped mean. A discrete action is drawn, as the likeliest can loop for ever."""
         assert goals is not None
         outputs = self(observations, goals)
         if not self.discrete:
             return outputs.clamp(-1, 1)
         gumbel = -torch.empty_like(outputs).exponential_().log()  # a draw that can be exported
-        return (outputs / DISCRETE_TEMPERATURE + gumbel).argmax(-1)
+        scores = outputs / DISCRETE_TEMPERATURE + gumbel
+        return (masked(scores, observations) if masked else scores).argmax(-1)
 
 
 class Heads(nn.Module):

@@ -74,16 +74,16 @@ class StepTransformer(nn.Module):
         self,
         sizes: Sequence[int],
         action_size: int,
-        longest_episode: int,
+        timed_steps: int,
         width: int,
         depth: int,
         heads: int,
         dropout: float,
     ) -> None:
         super().__init__()
-        self.longest = longest_episode
+        self.longest = timed_steps
         self.embed = nn.ModuleList(nn.Linear(size, width) for size in (*sizes, action_size))
-        # The extra row stays zero, and stands for every step that the data never reached.
+        # The extra row stays zero, and stands for every later step.
         self.embed_time = nn.Embedding(self.longest + 1, width, padding_idx=self.longest)
         nn.init.zeros_(self.embed_time.weight)
         self.norm = nn.LayerNorm(width)

@@ -96,7 +96,7 @@ class OnlineData(GrowingSampler):
         player = HandOver(PolicyPlayer(self.guide), PolicyPlayer(self.policy, explore=True), guided)
         entropy = [options.seed, int(Stream.ONLINE), self.episodes]
         seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        recorder = Recorder(info.observation_space, info.extras)
+        recorder = Recorder(info.observation_space, info.extras, self.policy.raw_dtype)
         with (
             make_env(self.environment, options.allow_entry_points) as env,
             self.policy.evaluating(),
@@ -104,7 +104,9 @@ class OnlineData(GrowingSampler):
             live = LiveEpisode(env, seed, task_of(self.environment, self.episodes))
             play(player, [live], recorder, self.online.steps - self.added_steps)
         episode = recorder.episode()
-        fields = vars(episode) | {"rewards": episode.rewards.astype(np.float32)}
+        fields = vars(episode) | {
+            "rewards": (episode.rewards - info.reward_offset).astype(np.float32)
+        }
         del fields["truncated"]
         if info.discrete:
             fields["actions"], _ = index_actions("The policy", episode.actions, info.action_space)

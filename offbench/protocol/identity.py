@@ -34,6 +34,7 @@ class Identity(Model):
     compile: bool | None = None  # as it was asked for
     threads: int
     data_tools: DataTools | None = None
+    adaptations: tuple[str, ...] = ()  # to the units of a user's log
     online: Online | None = None
     base: Identity | None = None  # of the run that it refines
     # No part of the key: a run keeps these from its start, or gathers them as it goes.
@@ -53,6 +54,7 @@ class Identity(Model):
             "the suite": self.suite and f"{self.suite.name} {self.suite.hash[:12]}",
             **{name: getattr(self, name) for name in ("seed", "steps", "episodes", "threads")},
             "progress checks and episodes": self.progress or ANY,
+            "what is done about units": ", ".join(self.adaptations) or "nothing",
             "device": self.device,
             "precision": self.precision,
             "compile": graph if self.compile is None else self.compile,

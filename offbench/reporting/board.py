@@ -33,6 +33,7 @@ from offbench.reporting.statistics import (
 )
 
 RANKED_BY = "IQM"
+_PRESETS = {"small": "Small networks", "paper": "The papers' hyperparameters"}
 YOURS, ELSEWHERE = " (yours)", " (trained elsewhere)"
 ONLINE = "Fine-tuned online"  # a board of its own, and no suite can have this name
 
@@ -126,6 +127,19 @@ class Board:
     @property
     def label(self) -> str | None:
         return label_of(str(self.name), self.domain, self.rung) if self.name else None
+
+    @property
+    def scale(self) -> str:
+        """How much training stands behind a score."""
+        if not (suite := self.suite):
+            return ""
+        length = "their full length"
+        if self.rung:
+            length = f"the first {self.rung:,} updates of their full length"
+        if budget := suite.budget:
+            length = f"at most {budget.updates:,} updates"
+            length += f" and {budget.flops / 1e12:g} TFLOP" if budget.flops else ""
+        return f"{_PRESETS.get(suite.preset, f'The {suite.preset} preset')}, trained for {length}."
 
     @property
     def ranked(self) -> list[Row]:

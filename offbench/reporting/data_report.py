@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ from markupsafe import Markup
 
 from offbench.data import diagnostics
 from offbench.data.dataset import Dataset
+from offbench.data.faults import columns_of
 from offbench.data.statistics import mean_and_std, summary
 from offbench.reporting import charts
 from offbench.support.errors import OffbenchError
 from offbench.support.files import write_text
 
 FINE_BINS, COARSE_BINS = 100, 5
+MOST_CHARTED = 32  # columns of each kind
 
 
 def write_report(
@@ -27,9 +30,9 @@ def write_report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise OffbenchError(f"--out must end in .html, so that no data is written over: {path}.")
     warnings = diagnostics.warnings(dataset)
-    observations = dataset.observations
+    observations, names = dataset.observations, dataset.observation_space.names
     columns = zip(
-        dataset.observation_space.names,
+        names,
         *mean_and_std(observations),
         observations.min(0),
         observations.max(0),
@@ -53,6 +56,12 @@ def write_report(
         episode_charts=_episode_charts(dataset),
         action_charts=_action_charts(dataset),
         columns=columns,
+        observation_charts=[
+            chart
+            for name, values in islice(columns_of(names, observations), MOST_CHARTED)
+            for chart in (charts.histogram(name, values, "steps"), charts.trace(name, values))
+        ],
+        uncharted=max(len(names) - MOST_CHARTED, 0),
     )
     write_text(path, page)
     return path, warnings
@@ -79,8 +88,8 @@ def _action_charts(dataset: Dataset) -> list[charts.Chart]:
     space = dataset.action_space
     if space.values is not None:
         counts = np.bincount(dataset.actions, minlength=space.size)
-        return [charts.categories(space.names[0], list(map(str, space.values)), counts, "steps")]
+        return [charts.categories(space.names[0], list(map(str, space.values)), counts)]
     return [
         charts.histogram(name, values, "steps")
-        for name, values in zip(space.names, dataset.actions.T, strict=True)
+        for name, values in islice(columns_of(space.names, dataset.actions), MOST_CHARTED)
     ]

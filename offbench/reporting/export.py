@@ -6,11 +6,11 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from offbench.reporting.board import Board
-from offbench.reporting.latex import to_latex
+from offbench.reporting.latex import tables_to_print, to_latex
 from offbench.reporting.table import MISSING, Figures, Table, one_line
 
 
@@ -18,7 +18,9 @@ def export(tables: Sequence[Table], form: str) -> str:
     """`form` is markdown, latex, csv or json."""
     if form in ("csv", "json"):
         return to_csv(tables) if form == "csv" else to_json(tables)
-    return "\n".join(map(to_latex if form == "latex" else to_markdown, tables))
+    if form == "latex":
+        return "\n".join(to_latex(part) for table in tables for part, _ in tables_to_print(table))
+    return "\n".join(map(to_markdown, tables))
 
 
 def to_markdown(table: Table) -> str:
@@ -40,15 +42,23 @@ def to_json(tables: Iterable[Table]) -> str:
 
 
 def to_csv(tables: Sequence[Table]) -> str:
-    """One line for each row, with a board's results and its ranking side by side."""
+    return "".join(line for _, line in to_csv_lines(tables))
+
+
+def to_csv_lines(tables: Sequence[Table]) -> Iterator[tuple[tuple[Table, list[str]] | None, str]]:
+    """Each with the row that it is of. A board's results and its ranking are side by side."""
     lines: dict[tuple, dict[str, Any]] = {}
+    origins = {}
     header = dict.fromkeys(["suite"])
     for table in tables:
         for row, fields in zip(table.rows, _fields(table), strict=True):
             key = table.suite, *row[: table.keys], fields.get("updates")
             lines.setdefault(key, {"suite": table.suite}).update(fields)
+            origins[key] = table, row
             header |= dict.fromkeys(fields)
-    return _csv([list(header), *([line.get(name) for name in header] for line in lines.values())])
+    yield None, _csv([header])
+    for key, line in lines.items():
+        yield origins[key], _csv([map(line.get, header)])
 
 
 def _fields(table: Table) -> list[dict[str, Any]]:
@@ -66,7 +76,7 @@ def _fields(table: Table) -> list[dict[str, Any]]:
 def _parts(cell: str) -> dict[str, Any]:
     if isinstance(cell, Figures):
         return {part: value and round(value, 4) for part, value in cell.numbers.items()}
-    return {"value": None if cell == MISSING else cell}
+    return {"value": None if cell == MISSING else getattr(cell, "source", cell)}
 
 
 def to_long_csv(boards: Iterable[Board], against: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""Figures for a paper, drawn at the size at which they will be printed. Needs matplotlib."""
+"""Figures for a paper, drawn at the size at which they will be printed."""
 
 from __future__ import annotations
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from offbench.reporting.table import Figures, Table, one_line
+from offbench.reporting.site.methods import listed_methods
+from offbench.reporting.table import CURVES, Figures, Table, one_line
 
 # At \footnotesize, on the 345 by 550 points of LaTeX's plain article, the narrowest common page.
 LINE_LETTERS, PAGE_LINES = 78, 52
@@ -16,11 +18,46 @@ CAPTION_LETTERS = 55  # as tall as one row, since a caption is set at full size
 GAP_LETTERS, SMALL_LETTER, HEADER_LINES = 2, 0.8, 3
 
 
-def to_latex(table: Table) -> str:
+def tables_to_print(table: Table) -> Iterator[tuple[Table, list[list[str]]]]:
+    """With the methods' own names. Each comes with the rows of `table` that it holds."""
+    for part, rows in _by_length(table) if table.keys == 2 else [(table, table.rows)]:
+        named = [[_method_name(name), *rest] for name, *rest in part.rows]
+        yield _with_seeds_stated_once(replace(part, rows=named)), rows
+
+
+def _method_name(row: str) -> str:
+    entry, space, rest = row.partition(" ")
+    method = listed_methods().get(entry)
+    return method.short + space + rest if method else row
+
+
+def _by_length(table: Table) -> Iterator[tuple[Table, list[list[str]]]]:
+    """Ours beside published scores, in as few columns as fit a page."""
+    at = table.header.index
+    for length in dict.fromkeys(row[at("updates")] for row in table.rows):
+        rows = [row for row in table.rows if row[at("updates")] == length]
+        short = [
+            [
+                row[0],
+                re.sub(r"^remade/|-v\d$", "", row[1]).replace("medium-", "m-"),
+                *(row[at(name)] for name in ("ours", "published")),
+                row[at("verdict")].replace(", as BC would", "*").replace("published ", ""),
+                row[at("source")].partition(" ")[0],
+            ]
+            for row in rows
+        ]
+        cited = tuple(row[-1] for row in short)
+        notes = [n for n in table.notes if n.startswith(cited) or not n.startswith(("[", CURVES))]
+        notes.append("m is medium, and * marks a match that BC would pass too.")
+        header = ["entry", "dataset", "ours", "published", "verdict", ""]
+        yield Table(f"{table.title}, {length} updates", header, short, notes, table.suite, 2), rows
+
+
+def to_latex(table: Table, in_pages: bool = True) -> str:
     """Needs the booktabs package."""
-    table = _with_seeds_stated_once(table)
     caption_lines = len(" ".join([table.title, *table.notes])) // CAPTION_LETTERS + 1
-    room = max(PAGE_LINES - caption_lines - HEADER_LINES, 1)
+    page_lines = PAGE_LINES if in_pages else sys.maxsize
+    room = max(page_lines - caption_lines - HEADER_LINES, 1)
     bounds = _even_parts(len(table.rows), math.ceil(len(table.rows) / room))
     blocks = [
         (columns, table.rows[start:end])
@@ -30,7 +67,7 @@ def to_latex(table: Table) -> str:
     pages: list[list[str]] = [[]]
     used = caption_lines
     for columns, rows in blocks:
-        if (used := used + len(rows) + HEADER_LINES) > PAGE_LINES and pages[-1]:
+        if (used := used + len(rows) + HEADER_LINES) > page_lines and pages[-1]:
             used = 2 + len(rows) + HEADER_LINES
             pages.append([])
         pages[-1].append(_tabular(table, columns, rows))

@@ -28,6 +28,7 @@ _KINDS = {"authors": "the authors' own", "rerun": "rerun by {}", "quoted": "quot
 _CHECKPOINTS = {
     "final": "final weights",
     "last three": "mean of the last three checkpoints",
+    "by loss": "a checkpoint chosen by its cloning loss",
     "curve": "mean of the evaluations in the last fifth before the rung",
 }
 _FILE = re.compile(
@@ -91,7 +92,7 @@ def score(entry: str, dataset: str, updates: int | None = None) -> Score | None:
     lines = _by_cell().get((chosen["name"].casefold(), original, updates), [])
     for line in (line for s in chosen["sources"] for line in lines if line["source"].startswith(s)):
         std = float(line["score_std"]) if line["score_std"] else None
-        return Score(float(line["score_mean"]), std, _source(line))
+        return Score(float(line["score_mean"]), std, source_of(line))
     return None
 
 
@@ -108,14 +109,14 @@ def published_tables() -> list[Published]:
         own = [line for line in _lines() if line["dataset"].split("-")[0] in tasks]
         table = Published(title, list(dict.fromkeys(line["dataset"] for line in own)), {})
         for line in sorted(own, key=lambda line: line["algorithm"].casefold()):
-            table.rows.setdefault((line["algorithm"], _source(line)), {})[line["dataset"]] = line
+            table.rows.setdefault((line["algorithm"], source_of(line)), {})[line["dataset"]] = line
         tables.append(table)
     return tables
 
 
 def published_sources() -> dict[Source, int]:
     """With the number of scores from each."""
-    return Counter(map(_source, _lines()))
+    return Counter(map(source_of, _lines()))
 
 
 def cited(text: str) -> Source:
@@ -150,7 +151,7 @@ def _is_ogbench(dataset: str) -> bool:
     return listing.OGBENCH_PREFIX + dataset in listing.ogbench()
 
 
-def _source(line: dict[str, str]) -> Source:
+def source_of(line: dict[str, str]) -> Source:
     """Without the notes that differ from score to score."""
     notes = [
         note for note in line["source"].split("; ") if not note.startswith(("error", "standard"))

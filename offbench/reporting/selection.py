@@ -35,7 +35,9 @@ def find_boards(
     if suite:
         own, shipped = _narrowed(suite, own, shipped)
     suites = find_suites(*paths)
-    boards = make_boards(own, suites, shipped, intervals, at) if own or shipped else []
+    # The bootstrap is slow, so it waits until the rows have been chosen.
+    first = "t" if entries else intervals
+    boards = make_boards(own, suites, shipped, first, at) if own or shipped else []
     if suite:
         boards = [board for board in boards if str(board.name).partition(" #")[0] == suite]
     if suite and not boards and suite in suite_names() and (known := load_suite(suite)).cells:
@@ -48,6 +50,7 @@ def find_boards(
         raise OffbenchError(f"No run here was scored at {at} updates. {there}")
     if not boards:
         raise OffbenchError(f"No run under {default} has ended. Try `make benchmark`.")
+    boards = [replace(board, intervals=intervals) for board in boards]
     return _with_entries(boards, entries) if entries else boards
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +21,6 @@ import numpy as np
 DRAWS = 2000
 EXPERT = 100.0
 Z = 1.959964
-_STUDENT_NODES = 2000
 
 Method = Literal["t", "bootstrap"]
 Statistic = Callable[..., np.ndarray]
@@ -123,17 +122,10 @@ def profile_band(scores: np.ndarray, thresholds: np.ndarray, method: Method = "t
 
 
 def student(freedom: float) -> float:
-    """The 97.5th percentile of Student's t, which is smooth in 1/ν."""
-    node, beyond = divmod(_STUDENT_NODES / min(freedom, _STUDENT_NODES), 1)
-    return (1 - beyond) * _student_at(node) + beyond * _student_at(node + 1)
+    """The 97.5th percentile of Student's t."""
+    from scipy.special import stdtrit
 
-
-@cache
-def _student_at(node: float) -> float:
-    """The density of arctan(t / √ν) is cos^(ν - 1)."""
-    freedom, angles = _STUDENT_NODES / node, np.linspace(0, np.pi / 2, 2049)
-    mass = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, angles[1:]))
+    return float(stdtrit(freedom, 0.975))
 
 
 class _Spread(NamedTuple):

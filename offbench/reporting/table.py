@@ -19,6 +19,7 @@ from offbench.support.errors import unknown
 DATA_ROW = "(the data)"
 MISSING = "-"
 CURVE_POINTS = 5
+CURVES = "A learning curve lists the scores at each rung, or else at equal intervals."
 WARNED = "A run that is warned of has runaway values, a constant policy or over-fitting."
 
 
@@ -30,6 +31,17 @@ class Figures(str):
     def __new__(cls, text: str, value: float | None = None, **others: float | None) -> Figures:
         cell = super().__new__(cls, text)
         cell.numbers = {"value": value, **others}
+        return cell
+
+
+class Cited(str):
+    """A note's number. CSV and JSON, whose rows stand alone, get the note itself."""
+
+    source: str
+
+    def __new__(cls, number: int, source: str) -> Cited:
+        cell = super().__new__(cls, f"[{number}]")
+        cell.source = source
         return cell
 
 
@@ -90,7 +102,8 @@ def results_table(board: Board, guests: Sequence[Guest] = ()) -> Table:
         )
     scale = "" if board.by_return else f" {board.success_note or '0 is random, 100 is expert.'}"
     weights = f"After {board.rung:,} updates" if board.rung else "Final weights"
-    notes = [f"{weights}: mean ± standard deviation over seeds (n).{scale}", *board.notes]
+    notes = [f"{weights}: mean ± standard deviation over seeds (n).{scale}"]
+    notes += [*filter(None, [board.scale]), *board.notes]
     cells = [cell for row in board.rows for cell in row.cells]
     if any(cell.diverged for cell in cells):
         notes.append("A diverged run counts as 0, and is left out where there is no score.")
@@ -162,6 +175,7 @@ def ranking_notes(board: Board) -> list[str]:
     notes = [
         f"Ranked by {what}. Brackets hold 95% {kind} over seeds.",
         f"Two rows are tied if the interval of their difference in {RANKED_BY} holds zero.",
+        *filter(None, [board.scale]),
     ]
     if board.intervals == "bootstrap":
         notes.append("With fewer than 10 seeds, bootstrap intervals are too narrow.")
@@ -234,11 +248,11 @@ def fidelity_table(report: Report) -> Table:
                 Figures(f"{each.updates:,}" if each.updates else "the preset's", each.updates),
                 Figures(seeds_text + f", {diverged} diverged" * bool(diverged), seeds),
                 " ".join(number(score, 0) for _, score in curve) or MISSING,
-                f"[{sources.index(each.source) + 1}]" if each.source else MISSING,
+                Cited(sources.index(each.source) + 1, each.source) if each.source else MISSING,
             ]
         )
     notes = [report.headline, *report.notes]
-    notes.append("A learning curve lists the scores at each rung, or else at equal intervals.")
+    notes.append(CURVES)
     notes += [f"[{index}] {source}" for index, source in enumerate(sources, start=1)]
     name = report.suite.name
     title = f"Suite {name}: ours beside the published scores"

@@ -50,12 +50,6 @@ def apply_data_tools(
         with devices.threads(1), randomness.seeded(options.seed, devices.CPU):
             rewards, spent = preference_rewards(dataset, comparisons)
         dataset, flops = replace(dataset, rewards=rewards, has_rewards=True), flops + spent
-    if agent_class.reads_rewards and (stamp or preferences):
-        log.warning(
-            "%s reads each reward as it acts, and an environment's are not the ones that it is "
-            "learning from. Expect it to act badly.",
-            algorithm.name,
-        )
     if dataset.without_actions is not None:
         log.warning("Only the episodes that have actions are cloned.")
         dataset = dataset.select(~dataset.without_actions)

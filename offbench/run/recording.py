@@ -36,7 +36,7 @@ def record_of(run: Training, evaluation: Evaluation | None) -> Record:
         preset=spec.options.preset,
         settings=spec.settings,
         config=identity.config,
-        reward_recipe=RewardRecipe(scale=scale, shift=shift),
+        reward_recipe=RewardRecipe(scale=scale, shift=shift - scale * spec.task.info.reward_offset),
         dataset=spec.dataset,
         environment=identity.environment,
         planned_updates=identity.steps,

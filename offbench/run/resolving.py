@@ -17,6 +17,7 @@ from offbench.run import folder, presets
 from offbench.run.base import base_entry, is_refiner, options_for_base, takes_updates
 from offbench.run.data_tools import apply_data_tools
 from offbench.run.options import RESERVED, Options
+from offbench.run.own_units import in_harmless_units
 from offbench.run.reuse import Reuse, settings_when_reusing
 from offbench.run.spec import Spec
 from offbench.run.task import Task, default_episodes, load_task
@@ -82,6 +83,7 @@ def resolve(
         where = home / "base" if own_folder else folder.of_another_entry(home, chosen.name)
         code, passed_on = find_algorithm(chosen.algorithm), options_for_base(options, algorithm)
         base = resolve(chosen, code, lambda: loaded, passed_on, {}, suite, where, reading)
+    task = in_harmless_units(task, base.config if base else config)
     length = options.steps or steps or (suite.rungs[-1] if suite and suite.rungs else None)
     counted = (suite and suite.budget) or not takes_updates(algorithm.agent_class)
     values, plain = settings.as_dict(config), settings.as_dict(preset.config)

@@ -16,7 +16,7 @@ from offbench.code.algorithm_files import Algorithm
 from offbench.contract import settings
 from offbench.data.sampler import Sampler
 from offbench.evaluation.known_code import stamp_of
-from offbench.evaluation.policy import Header, Policy, load_policy
+from offbench.evaluation.policy import Header, Policy, load_policy, make_agent
 from offbench.protocol.identity import Identity
 from offbench.protocol.record import OnlineOutcome
 from offbench.protocol.stamps import DatasetStamp, Online, Precision, Tuning
@@ -139,6 +139,7 @@ class Spec:
             compile=options.compile,
             threads=options.threads,
             data_tools=self.task.tools,
+            adaptations=self.task.adaptations,
             online=self.online,
             base=self.base.identity(like and like.base) if self.base else None,
         )
@@ -156,7 +157,9 @@ class Spec:
             base=base.header if base else None,
         )
         agent_class = self.algorithm.agent_class
-        policy = Policy(agent_class(self.config, header.info), header, self.algorithm, base)
+        policy = Policy(
+            make_agent(agent_class, self.config, header.info), header, self.algorithm, base
+        )
         if agent_class.prepare is not Agent.prepare:
             self.preparer.apply(policy.agent, self.sampler(policy))
         if self.reuse:

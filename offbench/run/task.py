@@ -15,6 +15,7 @@ from offbench.data import statistics
 from offbench.data.dataset import Dataset
 from offbench.data.in_environment import in_environment
 from offbench.data.info import describe
+from offbench.data.masks import with_action_mask
 from offbench.envs.choice import Choice
 from offbench.envs.description import Environment
 from offbench.protocol.stamps import DatasetStamp, DataTools
@@ -32,6 +33,7 @@ class Task:
     held_out: Dataset | None = None
     tools: DataTools | None = None
     tool_flops: int = 0
+    adaptations: tuple[str, ...] = ()  # what was done about its units
 
     @property
     def content_hash(self) -> str:
@@ -60,7 +62,7 @@ def _is_whole(stamp: DatasetStamp) -> bool:
 
 
 def make_task(dataset: Dataset, env: Choice | str | None, allow_entry_points: bool = False) -> Task:
-    joined = _with_bounds(in_environment(dataset, env, allow_entry_points))
+    joined = with_action_mask(_with_bounds(in_environment(dataset, env, allow_entry_points)))
     for note in statistics.notes(joined):
         log.warning("%s: %s", dataset.origin.id, note)
     name, mean = dataset.origin.id, float(joined.returns.mean())

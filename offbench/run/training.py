@@ -105,6 +105,8 @@ class Training:
             log.info(
                 "For this data (domain: %s), the preset sets %s.", spec.task.info.domain, flags
             )
+        if spec.task.adaptations:
+            log.info("For this log, %s.", ", and ".join(spec.task.adaptations))
         self.identity = self.identity.replace(mode=mode)
         write_claim(self.claim, self.identity)
         spec.preparer.save(self.folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +70,7 @@ def spec_of(job: Job, tasks: Tasks | None = None) -> Spec:
     def task() -> Task:
         if (name := repr((job.source, listed))) not in tasks:
             tasks[name] = load_task(job.source, reading, options.environment, False)
-        return tasks[name]
+        return tasks[name] if job.seed in job.suite.seeds else _without_test_starts(tasks[name])
 
     algorithm = find_algorithm(job.entry.algorithm)
     spec = resolve(job.entry, algorithm, task, options, {}, job.suite, job.folder, reading)
@@ -81,3 +82,11 @@ def spec_of(job: Job, tasks: Tasks | None = None) -> Spec:
             f"{listed.hash}. These are not the same data."
         )
     return spec.but(in_cohort=job.in_cohort)
+
+
+def _without_test_starts(task: Task) -> Task:
+    """Those are kept for the suite's own seeds, so that nothing is tuned on them."""
+    if not (task.environment and task.environment.test_seeds):
+        return task
+    environment = task.environment.replace(test_seeds=())
+    return replace(task, dataset=task.dataset.with_origin(environment=environment))

@@ -82,7 +82,6 @@ def test_rewards_seen_while_acting_change_dt_alone(name, heeds):
         return [policy.act([1, 2, 3], reward) for _ in range(2)][1]
 
     assert np.array_equal(second_action(0.0), second_action(5.0)) != heeds
-    assert build(name, random_rows())[0].agent.reads_rewards == heeds
 
 
 def slots_of(net, past, visible, goal):

@@ -279,3 +279,16 @@ def test_a_remade_file_serves_its_single_tasks_and_a_faulty_draw_is_refused(monk
     shrink(arrivals=20)
     with pytest.raises(OffbenchError, match="arrivals .* where 20.0 ± 4 is expected"):
         offbench.load_dataset(names[0])
+
+
+def test_the_hubs_copy_is_tried_when_the_first_host_lacks_a_file(monkeypatch):
+    served = Path("datasets", reader.HUB_COPY, "resolve/main", write_file().name)
+    served.parent.mkdir(parents=True)
+    reader.local_path(f"ogbench/{MAZE}").rename(served)
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.delenv(reader.MIRROR_VARIABLE, raising=False)
+        monkeypatch.setattr(reader, "ADDRESS", f"http://127.0.0.1:{server.server_port}/gone")
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        assert reader.download(f"ogbench/{MAZE}").read_bytes() == served.read_bytes()
+        server.shutdown()

@@ -57,7 +57,7 @@ def test_the_page_warns_and_keeps_a_users_text_as_text(offbench_cli):
     for warning in ("tell an agent nothing: obs_", "out of bounds", "2 jumps", "after step 99 of"):
         assert warning in printed and warning in page
     assert "obs_&lt;script&gt;" in page and not re.search("<script|src=|href=|url\\(|http", page)
-    assert page.count("<svg") == 4
+    assert page.count("<svg") == 4 + 2 * 3
 
 
 def test_reports_of_discrete_data_of_one_step_and_against_a_reference(offbench_cli):
@@ -91,6 +91,40 @@ def test_a_constant_reward_is_a_fault_only_where_it_prefers_nothing():
 
 @pytest.mark.parametrize(("low", "width"), [(1000, 1), (0.5, 1e-4), (-20_000, 3), (0, 1)])
 def test_a_narrow_axis_keeps_its_decimals(low, width):
-    ticks = charts.histogram("x", np.array([low, low + width]), "steps").ticks
-    shown = [float(label.replace(",", "")) for _, label in ticks]
-    assert shown == pytest.approx([low + at * width for at, _ in ticks], abs=width / 100, rel=0)
+    svg = charts.histogram("x", np.array([low, low + width]), "steps").svg
+    shown = [float(x.replace(",", "")) for x in re.findall(r"middle;[^>]*>([^<]+)<", svg)]
+    assert len(set(shown)) == len(shown) > 1 and np.ptp(np.diff(shown)) < width / 100
+    assert all(low - width / 10 <= tick <= low + 1.1 * width for tick in shown)
+
+
+def plant_log():
+    rng, steps = np.random.default_rng(0), 600
+    table = pd.DataFrame({"episode": [f"day{70 + row // 30}" for row in range(steps)]})
+    for name in ("obs_heat", "obs_level", "action", "reward"):
+        table[name] = rng.normal(size=steps).round(3)
+    table["obs_valve"] = rng.normal(size=steps).cumsum().clip(-2, 2)  # long at its limits
+    return table
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_stuck_sensor_and_a_wild_reward_are_named_as_the_file_has_them(offbench_cli, imported):
+    table = plant_log()
+    table.to_csv("sound.csv", index=False)
+    table.loc[400:, "obs_level"], table.loc[95, "reward"] = 0.0, 900
+    table.to_csv("log.csv", index=False)
+    if imported:
+        offbench_cli("data", "import", "log.csv", "--out", "kept")
+    said = offbench_cli("data", "report", "kept" if imported else "log.csv").out
+    assert "obs_level is frozen for 200 steps in episodes day83 to day89" in said
+    assert "The reward is 900 at step 5 of episode day73, line 97" in said
+    assert "Nothing says which episodes terminated" in said  # which only the file could show
+    sound = offbench_cli("data", "report", "sound.csv").out
+    assert "frozen" not in sound and "other values" not in sound
+
+
+def test_a_prize_at_the_end_is_no_outlier_and_a_stepped_column_is_not_called_sound():
+    table = plant_log().assign(obs_mode=np.arange(600) // 25 % 3)
+    table.loc[[29, 59, 89], "reward"] = 500
+    dataset = offbench.load_dataset(table)
+    assert not any("other values" in warning for warning in diagnostics.warnings(dataset))
+    assert any("hold still: obs_mode" in gap for gap in diagnostics.unchecked(dataset))

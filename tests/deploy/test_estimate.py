@@ -175,7 +175,8 @@ def test_actions_that_the_log_never_took_there_get_no_verdict():
     spread = np.random.default_rng(1).uniform(0, 1, 800)
     source["actions"] = np.where(source["observations"] == 1, -spread, spread)
     source["rewards"] = source["observations"] * source["actions"]
-    (found,) = compared(source, beyond=(0, 1)).policies
+    within, found = compared(source, beyond=(0, 1), within=(0, 0)).policies
+    assert within.run == "within" and within.value.value < found.value.value
     assert found.unsupported > 0.4 and found.verdict == "cannot tell"
     assert found.importance_sampling is None
 
@@ -185,7 +186,7 @@ def test_actions_that_the_log_never_took_there_get_no_verdict():
     [
         ({}, 50, "better"),
         ({}, 9, "cannot tell"),
-        ({"fitted_q": Interval(value=9, low=0.5, high=12)}, 50, "cannot tell"),
+        ({"value": Interval(value=9, low=0.5, high=12)}, 50, "cannot tell"),
         (
             {"doubly_robust": Interval(value=-5, low=-6, high=-4), "effective_episodes": 30},
             50,
@@ -194,9 +195,8 @@ def test_actions_that_the_log_never_took_there_get_no_verdict():
     ],
 )
 def test_a_verdict_needs_clear_evidence(changes, episodes, verdict):
-    found = PolicyEstimate(
-        run="", fitted_q=Interval(value=5, low=4, high=6), action_distance=0, unsupported=0
-    )
+    value = Interval(value=5, low=4, high=6)
+    found = PolicyEstimate(run="", value=value, simulated=value, action_distance=0, unsupported=0)
     assert (
         judge(found.replace(**changes), Interval(value=0, low=-1, high=1), episodes).verdict
         == verdict
@@ -208,16 +208,29 @@ class Clock(Table):
         return (step.timesteps % 2).long()
 
 
+def test_a_policy_with_a_memory_is_played_in_a_model_of_the_task():
+    source = two_steps()
+    (found,) = compare({"run": build(Clock, source)[0]}, offbench.load_dataset(source)).policies
+    assert found.fitted_q is None and found.verdict == "better"
+    assert found.value.value == pytest.approx(1, abs=0.1)
+
+
+def test_by_default_a_value_is_the_return_of_an_episode_as_long_as_the_logs():
+    source = two_steps(ending="timeouts")
+    found = compared(source, None, good=(0, 1))
+    assert (found.horizon, found.discount) == (2, 1)
+    assert found.logged.value == pytest.approx(source["rewards"].sum() / 400)
+    assert found.policies[0].value.value == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "source", "message"),
     [
-        ("dt", two_steps(), "memory"),
-        (Clock, two_steps(), "memory"),
         (Seeker, two_steps(), "needs a goal"),
         ("bc", random_rows(discrete=True), "reads"),
         ("bc", two_steps() | {"actions": np.linspace(0, 1, 800)}, "actions of"),
     ],
-    ids=["history", "time", "goal", "observations", "actions"],
+    ids=["goal", "observations", "actions"],
 )
 def test_a_policy_that_cannot_be_valued_is_refused(algorithm, source, message):
     with pytest.raises(OffbenchError, match=message):
@@ -229,8 +242,9 @@ def test_a_real_log_with_probabilities(samples, offbench_cli):
     chances = offbench.load_dataset(log).action_probabilities
     assert chances[:2].tolist() == pytest.approx([0.4159157, 0.46244532])
     offbench.train("bc", log, steps=50, out="run")
+    ends = "--unflagged-ends", "terminated", "--time-limit", 500
     found = json.loads(
-        offbench_cli("estimate", "run", "--dataset", log, "--steps", 300, "--json").out
+        offbench_cli("estimate", "run", "--dataset", log, "--steps", 300, *ends, "--json").out
     )
-    assert -100 < found["logged"]["value"] < -85  # about 327 steps that each cost 1
+    assert found["logged"]["value"] == pytest.approx(-326.8, abs=2)  # steps, which each cost 1
     assert found["policies"][0]["effective_episodes"] < 5 and found["policies"][0]["doubly_robust"]

@@ -121,3 +121,31 @@ def test_a_camera_that_is_not_there_is_refused():
         offbench.load_dataset(lerobot("pictures"), cameras="wrist")
     with pytest.raises(OffbenchError, match="for a LeRobot folder"):
         offbench.load_dataset("set/data/chunk-000/file-000.parquet", cameras=TOP)
+
+
+@pytest.mark.parametrize("kind", ["v2", "pictures"])
+def test_a_depth_keeps_all_its_bits(kind):
+    folder, depths = lerobot(kind), np.tile(900 + np.arange(48, dtype="<u2"), (32, 1))
+    if kind == "pictures":
+        Image.fromarray(depths).save(file := io.BytesIO(), "PNG")
+        table = pd.read_parquet(path := "set/data/chunk-000/file-000.parquet")
+        write_table(path, table.assign(**{TOP: [{"bytes": file.getvalue(), "path": ""}] * 16}))
+    for path in Path(folder).rglob("*.mp4"):
+        formats = {"pix_fmt_in": "gray12le", "pix_fmt_out": "gray12le", "codec": "libx265"}
+        lossless = ["-x265-params", "lossless=1:log-level=none"]
+        writer = imageio_ffmpeg.write_frames(path, (48, 32), **formats, output_params=lossless)
+        for frame in [None, *[depths] * 7]:
+            writer.send(frame)
+        writer.close()
+    frames = offbench.load_dataset(folder, cameras=TOP).images["images.top"].astype(int)
+    np.testing.assert_array_equal(256 * frames[3, ..., 0] + frames[3, ..., 2], depths)
+
+
+def test_the_description_alone_marks_the_folder_and_a_truncation_stays_one():
+    table = pd.read_parquet(path := f"{lerobot('v2')}/data/chunk-000/file-000.parquet")
+    last = np.append(np.diff(EPISODES), 1) == 1
+    ends = {"next.done": last, "next.truncated": last & (EPISODES != 1)}
+    write_table(path, table.drop(columns="frame_index").assign(**ends))
+    dataset = offbench.load_dataset("set", cameras=TOP)
+    assert dataset.terminated.tolist() == [False, True, False]
+    assert abs(dataset.images["images.top"][:, 8, 4, 0] - SHADES).max() <= 5

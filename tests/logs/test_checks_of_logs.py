@@ -241,7 +241,7 @@ def test_large_values_that_may_be_meant_are_kept():
 
 
 def test_duplicated_episodes_and_a_log_too_small_to_learn_from():
-    assert "2 episodes are duplicates: episode 8 repeats episode 2" in said(
+    assert "2 episodes are duplicates: episode 8 (from 0) repeats episode 2" in said(
         offbench.load_dataset([*LOG, *LOG[2:4]])
     )
     assert "only 32 steps" in said(offbench.load_dataset(LOG[:2]))
@@ -333,3 +333,27 @@ def test_two_arrays_that_are_both_named_like_observations_are_not_joined():
     with pytest.raises(OffbenchError, match="keys are: .*obs_t, obs_tp1.*--observations"):
         offbench.load_dataset(steps)
     require_log(steps, LOG, observations="obs_t", next_observations="obs_tp1")
+
+
+@pytest.mark.parametrize("successors", [True, False])
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "grid"])
+def test_autoreset_in_a_grid_world_with_sparse_rewards(name, mode, successors):
+    def make():
+        env = gymnasium.make("FrozenLake-v1", max_episode_steps=6)
+        if name == "grid":  # which starts anywhere that is safe
+            safe = np.isin(env.unwrapped.desc.ravel(), [b"S", b"F"])
+            env.unwrapped.initial_state_distrib = safe / safe.sum()
+        return env
+
+    env, steps = gymnasium.vector.SyncVectorEnv([make], autoreset_mode=mode), []
+    seen, actions = env.reset(seed=0)[0], np.random.default_rng(0).integers(4, size=(1500, 1))
+    for action in actions:
+        following, *outcome, _ = env.step(action)
+        steps.append([each[0] for each in (seen, action, following, *outcome)])
+        seen = following
+    names = ["obs", "action", "next_obs", "reward", "terminated", "truncated"]
+    table = pd.DataFrame(steps, columns=names)
+    resets = (table.terminated | table.truncated)[:-1].sum() * (mode == "NextStep")
+    dataset = offbench.load_dataset(table if successors else table.drop(columns="next_obs"))
+    assert dataset.steps == 1500 - resets

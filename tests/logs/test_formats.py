@@ -3,6 +3,7 @@
 import collections
 import os
 import pickle
+import sys
 import zipfile
 from pathlib import Path
 
@@ -11,10 +12,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import fixture_f, random_rows, rows, save_hdf5
+from support import fixture_f, python, random_rows, rows, save_hdf5
 
 import offbench
 from offbench import OffbenchError
+from offbench.data import limits
 
 
 def save_pickle(contents, protocol=4):
@@ -187,3 +189,35 @@ def test_episodes_that_disagree_are_named():
         offbench.load_dataset([rows([0]), rows([[0, 1]])])
     with pytest.raises(OffbenchError, match="episode 1 has .* continuous.*discrete"):
         offbench.load_dataset([rows([0]) | {"actions": [1]}, rows([0]) | {"actions": [[0.5]]}])
+
+
+def test_files_that_never_end_are_refused():
+    with h5py.File("loop.h5", "w") as file:
+        group = file.create_group("data")
+        for index in range(10):
+            group[f"again{index}"] = group
+    with pytest.raises(OffbenchError, match="data/again0 links to one that holds it"):
+        offbench.load_dataset("loop.h5")
+    nested = [0.0, 1.0]
+    for _ in range(40):
+        nested = [nested, nested]
+    Path("vast.pkl").write_bytes(pickle.dumps({"observations": nested}))
+    with pytest.raises(OffbenchError, match="repeats its own lists"):
+        offbench.load_dataset("vast.pkl")
+
+
+def test_the_memory_of_a_job_is_the_limit_and_not_the_machines(monkeypatch):
+    Path("groups/job/step").mkdir(parents=True)
+    Path("groups/job/step/memory.max").write_text("max\n")
+    Path("groups/job/memory.max").write_text("123456789\n")
+    Path("own").write_text("0::/job/step\n")
+    monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(limits, "OWN_CGROUPS", Path("own"))
+    assert limits.memory_bytes() == 123456789
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's limits")
+def test_the_memory_of_a_process_is_the_limit_too():
+    code = "import resource as r; from offbench.data.limits import memory_bytes\n"
+    code += "r.setrlimit(r.RLIMIT_AS, (2**30, 2**30)); print(memory_bytes())"
+    assert python(code) == str(2**30)

@@ -353,3 +353,12 @@ def test_a_vector_as_python_prints_it(cell):
 def test_a_vector_that_numpy_shortened_is_refused():
     with pytest.raises(OffbenchError, match="row 1 .* not a list of numbers"):
         load("state,action\n[1. 2. ... 8. 9.],1\n")
+
+
+@pytest.mark.parametrize(
+    ("cell", "values"),
+    [("0.25,-1.0", [0.25, -1]), ("1 2.5e1", [1, 25]), ("3; 4", [3, 4]), ("3,5", [3.5])],
+)
+def test_a_vector_needs_no_brackets_unless_it_reads_as_one_number(cell, values):
+    Path("log.csv").write_text("state,action,reward\n" + f'"{cell}",1,0\n' * 3)
+    assert offbench.load_dataset("log.csv").observations.tolist() == [values] * 3

@@ -8,17 +8,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from sites import shipped_site
 from support import CORE, made_up_record, made_up_row, python, write_records
 
 import offbench
-from offbench.protocol.results import baselines
 from offbench.protocol.scores import CurvePoint, Evaluation
-from offbench.protocol.suite import load_suite
 from offbench.reporting.board import make_boards
 from offbench.reporting.export import export, to_long_csv, to_markdown
-from offbench.reporting.fidelity import compare_with_papers
 from offbench.reporting.latex import to_latex
-from offbench.reporting.table import fidelity_table, make_tables, results_table, ties_text
+from offbench.reporting.table import make_tables, results_table, ties_text
 
 SUITES = {CORE.stamp: CORE}
 
@@ -124,7 +122,7 @@ def test_a_users_runs_stand_beside_the_baselines(offbench_cli, monkeypatch):
     out = offbench_cli("leaderboard", "show", "--format", "markdown").out
     assert "| bc (yours) | 1 |" in out and "| bc | 2 |" in out
     offbench_cli("leaderboard", "show", "--out", "table.tex")
-    assert r"bc (yours) & 90.0\,{\scriptsize $\pm$0.0}" in Path("table.tex").read_text()
+    assert r"BC (yours) & 90.0\,{\scriptsize $\pm$0.0}" in Path("table.tex").read_text()
     assert (
         "Did you mean bc?" in offbench_cli("leaderboard", "show", "--against", "bcc", status=2).err
     )
@@ -163,7 +161,7 @@ def test_csv_and_json_hold_the_table_that_is_shown():
 def test_latex_compiles_and_fits_the_page_however_many_rows_there_are():
     rows = (made_up_row(f"decision_diffuser{n}", lambda d, s: 100 - 40 * s) for n in range(45))
     tables = export(make_tables([board_of(*(run for row in rows for run in row))]), "latex")
-    tables += to_latex(fidelity_table(compare_with_papers(baselines(), load_suite("fidelity"))))
+    tables += "".join(rf"\clearpage{path.read_text()}" for path in shipped_site().glob("*.tex"))
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     Path("paper.tex").write_text(f"{start}\n{tables}\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper"], check=True, capture_output=True)

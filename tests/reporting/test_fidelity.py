@@ -6,6 +6,7 @@ import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
+from sites import dots_in
 from support import PENDULUM, made_up_record
 
 from offbench import OffbenchError
@@ -107,11 +108,8 @@ def test_a_cells_own_hyperparameters_and_a_lower_precision_are_stated():
 def test_the_plot_and_the_pages_say_that_the_data_is_remade():
     report = compare_with_papers([run(HOPPER, 0, 52), run(MAZE, 0, 2)], SUITE)
     svg = ET.fromstring(scatter_svg(report))
-    heights = {dot[0].text: float(dot.get("cy")) for dot in svg.iterfind("{*}circle")}
-    assert (
-        heights[f"bc on {HOPPER}: ours 52.0, published 50.0"]
-        < heights[f"bc on {MAZE}: ours 2.0, published 50.0"]
-    )
+    dot = dots_in(scatter_svg(report))[f"bc on {MAZE}: ours 2.0, published 50.0"]
+    assert dot == (False, pytest.approx(50, abs=0.2), pytest.approx(2, abs=0.2))
     page = runpy.run_path(resources.ROOT / "docs/update_readme.py")["full_table"](report)
     for text in (" ".join(svg.itertext()), page):
         assert "1 of 2 cells match" in text and "remade" in text and "20 updates" in text

@@ -186,7 +186,7 @@ def test_published_rows_join_a_table_marked_and_unranked():
     assert (early["remade/hopper-medium-v2"], whole["remade/hopper-medium-v2"]) == ("50.3", "59.08")
     assert early["rank"] == "" and lines["iql"]["rank"] == "2"
     latex = export(tables, "latex")
-    assert "cql (published, at full length)" in latex and "corl-team/CORL" in latex
+    assert "CQL (published, at full length)" in latex and "corl-team/CORL" in latex
     with pytest.raises(OffbenchError, match="Did you mean iql"):
         guests.chosen([], ["iqll"])
 

@@ -12,7 +12,7 @@ import pytest
 from sites import build_without_figures, commands_in, section, shipped_site
 from support import slow_except, write_suite
 
-from offbench.cli import runs
+from offbench import cli
 from offbench.code.algorithm_files import find_algorithm
 from offbench.protocol.results import baselines
 from offbench.protocol.suite import named_entries
@@ -59,7 +59,7 @@ def test_the_command_on_an_algorithms_page_trains_it(name):
         short[1:2] = ["10", "--rollout-length", "2"]
     assert first.startswith(f"offbench train {name} ")
     assert ("pointmaze" in first) == agent.takes_goals  # the built-in task that sets a goal
-    assert runs.train([*shlex.split(first)[2:], *short]) == 0
+    assert cli.run([*shlex.split(first)[1:], *short]) == 0
 
 
 def test_a_cells_command_repeats_a_submitted_run_from_the_sites_own_files(

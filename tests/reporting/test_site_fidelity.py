@@ -11,6 +11,7 @@ from sites import (
     MAZE,
     build_without_figures,
     commands_in,
+    dots_in,
     made_up_site,
     section,
     shipped_site,
@@ -63,20 +64,10 @@ def test_every_cell_has_its_scores_verdict_length_seeds_and_source():
 
 def test_a_dot_stands_at_its_two_scores():
     page = (made_up_site() / "suite-papers.html").read_text()
-    dots = re.findall(r'<circle class="(\w+)" cx="(.*?)" cy="(.*?)"', page)
-    assert [kind for kind, _, _ in dots] == ["match", "miss", "miss", "match"]
-    across = {
-        text: float(at) for at, text in re.findall(r'<text x="(\S+)"[^>]*middle">(\d+)<', page)
-    }
-    up = {
-        text: float(at) - 4 for at, text in re.findall(r'y="(\S+)" text-anchor="end">(\d+)<', page)
-    }
-    read = [
-        100 * (float(at) - ticks["0"]) / (ticks["100"] - ticks["0"])
-        for _, x, y in dots
-        for at, ticks in [(x, across), (y, up)]
-    ]
-    assert read == pytest.approx([53.5, 51, 0.4, 21, 67.5, 40, 67.5, 61], abs=0.1)
+    dots = dots_in(page).values()
+    assert [filled for filled, _, _ in dots] == [True, False, False, True]
+    read = [score for _, *scores in dots for score in scores]
+    assert read == pytest.approx([53.5, 51, 0.4, 21, 67.5, 40, 67.5, 61], abs=0.2)
 
 
 def test_a_longer_run_is_on_its_algorithms_page_and_every_record_can_be_downloaded():

@@ -1,6 +1,8 @@
 """The site as a reader uses it."""
 
+import csv
 import itertools
+import json
 import re
 import threading
 from functools import partial
@@ -8,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from selenium.webdriver import Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import WebDriverWait
 from sites import HOPPER, HOSTILE, SCORES, chromium, made_up_site, shipped_site
 
 from offbench.reporting import statistics
@@ -105,9 +107,11 @@ def test_the_order_and_the_filters_live_in_the_address(browser):
     assert names(browser) == [HOSTILE, "BC", "IQL"]
     find(browser, "[name=q]")[0].send_keys("implicit Q, behavior clon")
     assert names(browser) == ["BC", "IQL"]
-    Select(find(browser, "[name=family]")[0]).select_by_visible_text("Value-based")
     browser.refresh()
-    assert names(browser) == ["IQL"]
+    assert names(browser) == ["BC", "IQL"]
+    browser.find_element("link text", "Cloning").click()
+    soon(browser, lambda: "cloning" in browser.title and names(browser) == ["BC"])
+    assert shown(browser, ".ranking .rank") == ["1"] and len(shown(browser, ".legend li")) == 1
     browser.back()
     soon(browser, lambda: names(browser) == ["BC", "IQL"])
 
@@ -121,11 +125,12 @@ def test_the_order_and_the_filters_live_in_the_address(browser):
 
 
 def test_a_filter_that_matches_nothing_says_so(browser):
-    visit(browser, "index.html?q=iql&family=Cloning")
+    visit(browser, "index.html?q=conservative q-learning")
     assert names(browser) == []
     assert shown(browser, "#nothing span") == [
-        "Nothing here matches the name “iql” and the family “Cloning”."
+        "Nothing here matches the name “conservative q-learning”."
     ]
+    assert "Conservative Q-Learning (CQL)" in shown(browser, "#elsewhere a")
     find(browser, "#nothing button")[0].send_keys(Keys.ENTER)
     assert len(names(browser)) == 3 and not shown(browser, "#nothing")
 
@@ -133,7 +138,7 @@ def test_a_filter_that_matches_nothing_says_so(browser):
 def test_cells_filter_by_verdict_and_dataset_and_a_dot_leads_to_its_cell(browser):
     visit(browser, "suite-papers.html?verdict=matches&q=hopper&sort=difference")
     assert shown(browser, ".beside tbody th") == [f"IQL (iql_full) {HOPPER}", f"BC {HOPPER}"]
-    find(browser, "circle.miss")[1].click()
+    find(browser, ".scatter a path")[2].click()
     soon(browser, lambda: shown(browser, ".cell:target h4") == [f"{HOPPER}, 100,000 updates"])
     assert "IQL" in browser.title
 
@@ -141,7 +146,11 @@ def test_cells_filter_by_verdict_and_dataset_and_a_dot_leads_to_its_cell(browser
 def test_published_scores_filter_by_source_and_keep_their_header_in_view(browser):
     visit(browser, "published.html?source=the+authors'+own")
     assert shown(browser, "h2") == ["Locomotion", "Sources"]
-    assert [text.partition("the")[0] for text in shown(browser, "tbody th")] == ["Diffuser", "TT"]
+    assert [text.partition("the")[0] for text in shown(browser, "tbody th")] == [
+        "Diffuser",
+        "Diffusion-QL",
+        "TT",
+    ]
     visit(browser, "published.html")
     find(browser, "tbody tr")[8].location_once_scrolled_into_view  # noqa: B018
     top = "return document.querySelector('thead').getBoundingClientRect().top"
@@ -218,3 +227,35 @@ def test_tables_are_there_without_scripts_and_colours_follow_the_scheme(browser)
         colour = find(browser, "body")[0].value_of_css_property("background-color")
         reds.append(int(re.findall(r"\d+", colour)[0]))
     assert reds[0] > 200 and reds[1] < 50
+
+
+def downloaded(browser, suffix):
+    link = find(browser, f"a[download$='.{suffix}']")[0].get_property("href")
+    return browser.execute_script("return fetch(arguments[0]).then((file) => file.text())", link)
+
+
+@pytest.mark.parametrize(
+    ("page", "whole", "entries", "printed"),
+    [
+        ("suite-core.html?q=IQL hopper", 5, ["iql", "(the data)"], "IQL &"),
+        ("suite-papers.html?verdict=below", 6, ["iql"], "IQL & hopper-medium & 40.0"),
+    ],
+)
+def test_downloads_hold_the_rows_that_are_shown(browser, page, whole, entries, printed):
+    def in_csv():
+        return [row["entry"] for row in csv.DictReader(downloaded(browser, "csv").splitlines())]
+
+    visit(browser, page)
+    assert in_csv() == entries
+    assert [row["entry"] for row in json.loads(downloaded(browser, "json"))[0]["rows"]] == entries
+    latex = downloaded(browser, "tex")
+    assert printed in latex and "BC &" not in latex and "Only the rows" in latex
+    assert latex.count(r"\begin{") == latex.count(r"\end{") and "midrule\n\\bottom" not in latex
+    visit(browser, page.partition("?")[0])
+    assert len(in_csv()) == whole
+
+
+def test_the_published_scores_download_as_filtered(browser):
+    visit(browser, "published.html?source=the authors' own&q=diffusion-ql hopper")
+    rows = list(csv.DictReader(downloaded(browser, "csv").splitlines()))
+    assert [row["score_mean"] for row in rows] == ["90.5", "101.3", "111.1"]

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from following import UPDATES, flat, lively
+from following import UPDATES, assert_alike, in_a_cohort, lively, metrics
 from support import AGENTS, PENDULUM, random_rows, same_weights, slow_except, weights, write_suite
 
 import offbench
 from offbench.protocol.results import find_records
 from offbench.run import checkpoint, cohort, scoring
 from offbench.run.execute import execute_all
-from offbench.run.resolving import make_spec
 from offbench.run.training import Pause
 from offbench.support import resources
 from offbench.sweep.reproduce import spec_again
@@ -24,30 +23,11 @@ def few_ahead(monkeypatch):
     monkeypatch.setattr(cohort, "MOST_AHEAD", 7)  # so that short runs draw several times
 
 
-def together(name, out, *members, report=lambda *_: None, **shared):
-    """Each member is a log, and its own keywords."""
-    specs = [
-        make_spec(name, log, {"steps": UPDATES, "out": f"{out}/{index}", **shared, **own})
-        for index, (log, own) in enumerate(members)
-    ]
-    return execute_all([spec.but(in_cohort=True) for spec in specs], [report] * len(specs))
-
-
-def metrics(run):
-    return np.genfromtxt(run.folder / "metrics.csv", delimiter=",")[1:]
-
-
-def assert_alike(ours, theirs):
-    np.testing.assert_allclose(metrics(ours), metrics(theirs), rtol=2e-3, atol=2e-4)
-    ends = [flat(weights(run)) for run in (ours, theirs)]
-    assert (ends[0] - ends[1]).norm() < 1e-3 * ends[1].norm()
-
-
 @pytest.mark.parametrize("name", slow_except(resources.algorithm_names(), "iql", "td3_bc"))
 def test_a_run_ends_alike_whatever_its_companions(name):
     log, settings = lively(name)
-    first, second = together(name, "pair", (log, {"seed": 0}), (log, {"seed": 1}), **settings)
-    (alone,) = together(name, "alone", (log, {"seed": 1}), **settings)
+    first, second = in_a_cohort(name, "pair", (log, {"seed": 0}), (log, {"seed": 1}), **settings)
+    (alone,) = in_a_cohort(name, "alone", (log, {"seed": 1}), **settings)
     assert [(run.record.mode, run.record.cohort) for run in (second, alone)] == [
         ("cohort", 2),
         ("cohort", 1),
@@ -60,15 +40,15 @@ def test_datasets_and_scalar_hyperparameters_share_a_cohort_and_sizes_part_it():
     other = random_rows(200, seed=1)
     changes = {"expectile": 0.9, "beta": 0.5, "discount": 0.5, "actor_learning_rate": 0.01}
     members = (random_rows(), {}), (other, changes), (other, {"depth": 1})
-    runs = together("iql", "all", *members, width=16)
+    runs = in_a_cohort("iql", "all", *members, width=16)
     assert [run.record.cohort for run in runs] == [2, 2, 1]
-    assert_alike(runs[1], *together("iql", "alone", members[1], width=16))
+    assert_alike(runs[1], *in_a_cohort("iql", "alone", members[1], width=16))
 
 
 def test_it_learns_as_an_eager_run_does():
     log = random_rows(400, action_size=1)
     log["actions"] = np.tanh(log["observations"][:, :1] / 4)
-    (run,) = together("bc", "run", (log, {}), steps=400, width=16, learning_rate=0.01)
+    (run,) = in_a_cohort("bc", "run", (log, {}), steps=400, width=16, learning_rate=0.01)
     policy = offbench.load_policy(run)
     errors = [policy.act(row) - np.tanh(row[0] / 4) for row in log["observations"]]
     assert np.abs(errors).mean() < 0.02
@@ -81,31 +61,33 @@ def test_a_cohort_pauses_as_one_and_resumes_exactly(monkeypatch):
 
     members = [(random_rows(), {"seed": seed}) for seed in range(2)]
     keywords = {"width": 16, "steps": 300}
-    whole = together("td3_bc", "whole", *members, **keywords)
+    whole = in_a_cohort("td3_bc", "whole", *members, **keywords)
     monkeypatch.setattr("offbench.run.loop.PROGRESS_SECONDS", 0)
-    paused = together("td3_bc", "parts", *members, report=report, **keywords)
+    paused = in_a_cohort("td3_bc", "parts", *members, report=report, **keywords)
     assert all(isinstance(outcome, Pause) for outcome in paused)
     assert checkpoint.read(Path("parts/1/checkpoint.pt"))["history"]["step"] == 25
-    for ours, theirs in zip(together("td3_bc", "parts", *members, **keywords), whole, strict=True):
+    for ours, theirs in zip(
+        in_a_cohort("td3_bc", "parts", *members, **keywords), whole, strict=True
+    ):
         assert same_weights(weights(ours), weights(theirs))
         np.testing.assert_array_equal(metrics(ours), metrics(theirs))
 
 
 def test_one_that_diverges_does_not_stop_the_others():
     members = [(random_rows(), {"critic_learning_rate": rate}) for rate in (1e30, 1e-3)]
-    lost, kept = together("iql", "pair", *members, width=16)
+    lost, kept = in_a_cohort("iql", "pair", *members, width=16)
     assert (lost.record.status, kept.record.status, kept.record.cohort) == (
         "diverged",
         "finished",
         2,
     )
     assert lost.record.updates < UPDATES and not (lost.folder / "policy.safetensors").exists()
-    assert_alike(kept, *together("iql", "alone", members[1], width=16))
+    assert_alike(kept, *in_a_cohort("iql", "alone", members[1], width=16))
 
 
 def test_an_update_that_cannot_be_traced_trains_alone(caplog):
     log = random_rows(action_size=1)
-    (run,) = together(AGENTS / "stock_torch.py", "run", (log, {}), steps=8)
+    (run,) = in_a_cohort(AGENTS / "stock_torch.py", "run", (log, {}), steps=8)
     assert "trains alone, because it reads a tensor's value" in caplog.text
     assert same_weights(
         weights(run), weights(offbench.train(AGENTS / "stock_torch.py", log, steps=8))
@@ -119,7 +101,7 @@ def test_a_stacked_update_that_is_wrong_is_not_used(monkeypatch, caplog):
         "stacked_update",
         lambda traces, *rest: right([traces[0]] * len(traces), *rest),
     )
-    runs = together(
+    runs = in_a_cohort(
         "iql", "pair", *((random_rows(), {"expectile": x}) for x in (0.1, 0.9)), width=16
     )
     assert [run.record.mode for run in runs] == ["eager"] * 2
@@ -130,20 +112,20 @@ def test_a_stacked_update_that_is_wrong_is_not_used(monkeypatch, caplog):
 def test_episodes_that_are_played_in_other_processes_are_the_same(monkeypatch):
     members = [(PENDULUM, {"seed": seed}) for seed in range(2)]
     keywords = {"width": 8, "episodes": 2, "progress_checks": 0}
-    here = together("bc", "here", *members, **keywords)
+    here = in_a_cohort("bc", "here", *members, **keywords)
     monkeypatch.setattr(scoring, "FEWEST_TO_SPREAD", 1)
     monkeypatch.setattr(scoring.Training, "play", None)
-    away = together("bc", "away", *members, **keywords)
+    away = in_a_cohort("bc", "away", *members, **keywords)
     assert [run.record.evaluation for run in away] == [run.record.evaluation for run in here]
 
 
 @pytest.mark.slow
 def test_the_stacked_graph_compiles_as_it_would_for_a_gpu(monkeypatch, caplog):
     members = [(random_rows(), {"seed": n, "beta": 1.0 + n}) for n in range(2)]
-    plain = together("iql", "plain", *members, width=16)
+    plain = in_a_cohort("iql", "plain", *members, width=16)
     monkeypatch.setattr(cohort.stacking, "FUSED_ON", ("cpu",))
     with caplog.at_level("INFO", "offbench"):
-        fused = together("iql", "fused", *members, width=16)
+        fused = in_a_cohort("iql", "fused", *members, width=16)
     assert "Compiling" in caplog.text and "without fused" not in caplog.text
     assert fused[1].record.cohort == 2
     assert_alike(fused[1], plain[1])

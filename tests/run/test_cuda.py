@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from following import assert_follows_eager_and_resumes_exactly, lively
+from following import assert_alike, assert_follows_eager_and_resumes_exactly, in_a_cohort, lively
 from support import (
     AGENTS,
     CARTPOLE,
@@ -68,6 +68,16 @@ def test_runs_that_share_a_process_end_as_they_would_alone(name, least, monkeypa
             alone.record.evaluation,
             alone.record.curve,
         )
+
+
+@pytest.mark.parametrize("name", ["iql", "td3_bc", "cql", "dt"])
+def test_a_cohort_is_captured_and_a_run_in_it_ends_as_in_one_of_its_own(name):
+    log, settings = lively(name)
+    members = [(log, {"seed": seed, "device": "cuda"}) for seed in range(3)]
+    shared = in_a_cohort(name, "shared", *members, **settings)
+    (alone,) = in_a_cohort(name, "alone", members[1], **settings)
+    assert [(run.record.mode, run.record.cohort) for run in shared] == [("cohort", 3)] * 3
+    assert_alike(shared[1], alone)
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,12 @@ from support import AGENTS, OFFBENCH, PENDULUM, start, wait_for, write_suite
 
 from offbench.catalog import listing
 from offbench.protocol.results import find_records
-from offbench.protocol.suite import find_suite_entry, load_suite, suite_names
+from offbench.protocol.suite import find_entry, find_suite_entry, load_suite, suite_names
 from offbench.run import folder
+from offbench.run.task import load_task
 from offbench.sweep import local
+from offbench.sweep.job import spec_of, suite_options
+from offbench.sweep.jobs import list_jobs
 
 
 def results():
@@ -45,7 +49,7 @@ def test_a_sweep_survives_a_failure_skips_what_has_ended_and_prints_its_table(of
     assert "| bc_top10 |" in Path("runs/tiny/leaderboard.md").read_text()
 
     Path("mine.py").write_text(source + "\n# edited\n")
-    assert "holds another run: its source" in offbench_cli(*command, status=1).err
+    assert "2 have already ended" in offbench_cli(*command).err  # a comment is no edit
 
 
 def test_a_suite_refuses_other_data_under_its_datasets_name(offbench_cli):
@@ -163,3 +167,23 @@ def test_tuning_picks_the_best_and_its_cost_reaches_the_records(offbench_cli):
 def test_a_bad_search_is_refused_before_it_costs_anything(words, message, offbench_cli):
     assert message in offbench_cli("tune", *words, "--suite", "core", status=2).err
     assert not Path("tuning").exists()
+
+
+def test_a_gpus_time_is_forecast_where_there_is_none(offbench_cli):
+    flags = "--algorithms", "iql", "--datasets", "remade/hopper-medium-v2", "--seeds", 0
+    out = offbench_cli("benchmark", "d4rl-remade", *flags, "--device", "cuda", "--dry-run").out
+    minutes = float(re.search(r"about (\d+) min, on one GPU", out)[1])
+    assert 3 <= minutes < 15  # a million fused updates take 3 to 4 on an H100
+
+
+def test_only_the_suites_own_seeds_play_a_tasks_test_starts(monkeypatch):
+    def with_test_starts(*arguments):
+        task = load_task(*arguments)
+        environment = task.environment.replace(test_seeds=(7, 8))
+        return replace(task, dataset=task.dataset.with_origin(environment=environment))
+
+    monkeypatch.setattr("offbench.run.task.load_task", with_test_starts)
+    suite = load_suite("quick")
+    jobs = list_jobs(suite, [find_entry("bc")], [100, 7], Path(), suite_options(suite))
+    starts = {job.seed: spec_of(job).task.environment.test_seeds for job in jobs}
+    assert starts == {100: (7, 8), 7: ()}

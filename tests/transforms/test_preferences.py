@@ -86,7 +86,7 @@ def test_one_members_scale_and_offset_do_not_matter():
     assert preferences.combined(outputs).tolist() == pytest.approx([-1 / 3, 1 / 3])
 
 
-def test_any_method_learns_from_a_file_of_preferences_on_a_log_without_rewards(caplog):
+def test_any_method_learns_from_a_file_of_preferences_on_a_log_without_rewards():
     rng = np.random.default_rng(0)
     log = rows(rng.uniform(-1, 1, 400), terminals=np.arange(400) % 4 == 3)
     del log["rewards"]
@@ -96,7 +96,12 @@ def test_any_method_learns_from_a_file_of_preferences_on_a_log_without_rewards(c
     Path("pairs.csv").write_text(HEADER + "".join(lines))
     learned = make_spec("dt", log, {"preferences": "pairs.csv", "steps": 1}).task.dataset
     assert np.corrcoef(learned.rewards, log["actions"][:, 0])[0, 1] > 0.95
-    assert "dt reads each reward as it acts" in caplog.text
+    policy = offbench.train("dt", log, preferences="pairs.csv", steps=5).policy
+    played = []
+    for reward in (0.0, 100.0):  # the environment's, which are not in the learned units
+        policy.reset()
+        played.append([policy.act(log["observations"][0], reward) for _ in range(3)])
+    np.testing.assert_array_equal(*played)
 
     record = offbench.train("iql", log, preferences="pairs.csv", steps=1, out="run").record
     assert record.data_tools.preferences.hash and "--preferences pairs.csv" in record.command

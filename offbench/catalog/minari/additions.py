@@ -13,9 +13,10 @@ METADATA_KEY, PROBABILITY_KEY = "offbench", "action_probability"
 class Additions(Model):
     """What Minari has no place for. It sits in metadata.json under `METADATA_KEY`."""
 
-    migrations = (only_additions,)  # version 2 has extras, images and MultiDiscrete actions
+    # Version 2 has extras, images and MultiDiscrete actions; 3 has the last three fields.
+    migrations = (only_additions, only_additions)
 
-    format_version: int = 2
+    format_version: int = 3
     observation_space: ObservationSpace
     action_space: ActionSpace  # the file holds its `action_codes`
     without_final_observation: tuple[int, ...] = ()  # episodes whose last observation is padding
@@ -24,6 +25,9 @@ class Additions(Model):
     without_actions: tuple[int, ...] = ()  # episodes whose actions are padding
     has_probabilities: bool = False  # in each episode's `infos`, under PROBABILITY_KEY
     extras: dict[str, str] = {}  # for each key of `infos`, the extra that it holds
+    notes: tuple[str, ...] = ()  # what was doubted or assumed when the source was read
+    episode_names: tuple[str, ...] = ()
+    first_lines: tuple[int, ...] = ()
 
 
 def action_codes(space: ActionSpace) -> np.ndarray:

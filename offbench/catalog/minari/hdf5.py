@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def read_episodes(path: Path, count: int) -> Iterator[dict[str, Any]]:
-    """As Minari's own reader yields them, but as float32, and without images or text."""
+    """As Minari's own reader yields them, but as floats, and without images or text."""
 
     def read(node: Any, optional: bool = False) -> Any:
         if isinstance(node, h5g.GroupID):
@@ -38,7 +38,7 @@ def read_episodes(path: Path, count: int) -> Iterator[dict[str, Any]]:
         shape = node.shape
         if optional and (node.dtype.kind not in "biuf" or is_image(shape[1:], node.dtype)):
             return None
-        array = np.empty(shape, np.float32)
+        array = np.empty(shape, np.float64 if node.dtype == np.float64 else np.float32)
         node.read(h5s.ALL, h5s.ALL, array)
         return array
 

@@ -88,7 +88,8 @@ def _from_hub(owner: str, name: str, stage: Path) -> Path:
         tree = api.list_repo_tree(repository, recursive=True, revision=commit, repo_type="dataset")
         return str(commit), [entry for entry in tree if isinstance(entry, RepoFile)]
 
-    commit, files = from_any(name, [f"{api.endpoint}/datasets/{repository}"], list_files)
+    # Briefly, since the id may be a slip, and there may be no network.
+    commit, files = from_any(name, [f"{api.endpoint}/datasets/{repository}"], list_files, retries=2)
     wanted = [file for file in files if PurePosixPath(file.path).is_relative_to(prefix)]
     if not wanted:
         suffix = "/data/metadata.json"

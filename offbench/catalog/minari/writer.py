@@ -57,7 +57,10 @@ def write_minari(dataset: Dataset, name: str, out: Path | None, description: str
         METADATA_KEY: additions.model_dump(mode="json"),
         **_environment_metadata(dataset),
     }
-    gym_spaces = _gym_observations(dataset.observation_space), _gym_actions(dataset.action_space)
+    gym_spaces = (
+        _gym_observations(dataset.observation_space, dataset.observations.dtype),
+        _gym_actions(dataset.action_space),
+    )
     episodes = minari_hdf5.counted(_episodes(dataset, additions), dataset.episodes, "saving")
     try:
         target = folder.resolve()  # Minari mishandles relative paths
@@ -116,6 +119,7 @@ def _additions(dataset: Dataset) -> Additions:
         without_actions=() if lacking is None else tuple(np.flatnonzero(lacking).tolist()),
         has_probabilities=dataset.action_probabilities is not None,
         extras={key_for(index, name): name for index, name in enumerate(dataset.extras)},
+        **dataset.origin.model_dump(include={"notes", "episode_names", "first_lines"}),
     )
 
 
@@ -167,13 +171,13 @@ def _nest(
     return branch({name: _nest(space, leaf, branch, (*key, name)) for name in names})
 
 
-def _gym_observations(space: ObservationSpace) -> Space:
+def _gym_observations(space: ObservationSpace, dtype: Any) -> Space:
     def of_part(part: Part) -> Space:
         if part.categories:
             return spaces.Discrete(part.categories[1], start=part.categories[0])
         if part in space.images:
             return spaces.Box(0, 255, part.shape, np.uint8)
-        return spaces.Box(-np.inf, np.inf, part.shape, np.float32)
+        return spaces.Box(-np.inf, np.inf, part.shape, dtype)
 
     return _nest(space, of_part, spaces.Dict)
 
@@ -181,7 +185,7 @@ def _gym_observations(space: ObservationSpace) -> Space:
 def _gym_actions(space: ActionSpace) -> Space:
     if not space.discrete:
         low, high = space.bounds()
-        return spaces.Box(low.reshape(space.shape), high.reshape(space.shape))
+        return spaces.Box(low.reshape(space.shape), high.reshape(space.shape), dtype=low.dtype)
     codes = action_codes(space)
     first, count = codes.min(0), np.ptp(codes, axis=0) + 1
     return (spaces.MultiDiscrete if space.multi_discrete else spaces.Discrete)(count, start=first)

@@ -163,8 +163,15 @@ def _with_additions(dataset: Dataset, ours: Additions) -> Dataset:
     padded = np.isin(np.arange(dataset.episodes), ours.without_final_observation)
     infos = dict(dataset.extras)
     chances = infos.pop(PROBABILITY_KEY) if ours.has_probabilities else None
+    notes = (f"When it was imported: {note}" for note in ours.notes)
+    origin = dataset.origin.replace(
+        notes=(*dataset.origin.notes, *notes),
+        episode_names=ours.episode_names,
+        first_lines=ours.first_lines,
+    )
     return replace(
         dataset,
+        origin=origin,
         has_final=dataset.has_final & ~padded,
         observation_space=ours.observation_space,
         action_space=ours.action_space,

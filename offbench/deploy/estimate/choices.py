@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from offbench.evaluation.policy import Policy
 from offbench.support.errors import OffbenchError
 
 DRAWS = 4  # of a stochastic policy, at each observation
+REPLAYED_EPISODES = 50
+WIDTH_OF_ACTING = 2048  # values for each row, as a policy may weigh many candidates
 
 Choices = Callable[[np.ndarray], Tensor]  # from places to scaled actions, (draws, places, ...)
 
@@ -38,10 +41,27 @@ def policy_choices(policy: Policy, name: str, sample: Sample) -> Choices:
     (one,) = logged_choices(sample)(places[:1])[0]
     table = one.new_empty(draws, len(places), *one.shape)
     for draw in table:
-        for part in chunks(len(places), 512):
+        for part in chunks(len(places), WIDTH_OF_ACTING):
             actions = _act(policy, sample.observations(places[part]))
-            draw[part] = sample.scaled(_as_logged(actions, name, sample.dataset))
+            draw[part] = sample.scaled(as_logged(actions, name, sample.dataset))
     return lambda wanted: table[:, np.searchsorted(places, wanted)]
+
+
+def replayed_choices(policy: Policy, name: str, sample: Sample) -> tuple[np.ndarray, Choices]:
+    """For a policy with a memory: some rows, and what it would do there, shown the log so far."""
+    dataset, episodes = sample.dataset, sample.episodes[:REPLAYED_EPISODES]
+    starts, lengths = dataset.starts[episodes], np.minimum(dataset.lengths[episodes], sample.reach)
+    rows, actions = [], []
+    policy.reset()
+    for time in range(lengths.max()):
+        now = starts + np.minimum(time, lengths - 1)
+        chosen = go_on(policy, dataset.observations[now], dataset.rewards[np.maximum(now - 1, 0)])
+        rows.append(now[time < lengths])
+        actions.append(as_logged(chosen, name, dataset)[time < lengths])
+    places = np.concatenate(rows)
+    table = sample.scaled(np.concatenate(actions))[None, places.argsort()]
+    places.sort()
+    return places, lambda wanted: table[:, np.searchsorted(places, wanted)]
 
 
 def require_valuable(policy: Policy, name: str, dataset: Dataset) -> None:
@@ -62,37 +82,34 @@ def require_valuable(policy: Policy, name: str, dataset: Dataset) -> None:
             f"{name} needs a goal, and its observations have no `{DESIRED_GOAL}` to say which one "
             "the log's rewards were paid for. Leave it out."
         )
-    if _depends_on_history(policy, np.asarray(dataset.observations[:64])):
-        raise OffbenchError(
-            f"{name} acts on its memory of the episode, and these estimators value a policy of the "
-            "present observation alone. Leave it out."
-        )
 
 
 def _act(policy: Policy, observations: np.ndarray) -> np.ndarray:
     policy.reset()
-    return _go_on(policy, observations, 0.0)
+    return go_on(policy, observations, 0.0)
 
 
-def _go_on(policy: Policy, observations: np.ndarray, reward: float) -> np.ndarray:
+def go_on(policy: Policy, observations: np.ndarray, rewards: Any) -> np.ndarray:
     span = policy.agent.info.observation_space.span_of(DESIRED_GOAL)
     goals = observations[:, span] if span else None
-    return np.array(policy.act_flat(observations, [reward] * len(observations), goals=goals))
+    return np.array(
+        policy.act_flat(observations, np.resize(rewards, len(observations)).tolist(), goals=goals)
+    )
 
 
-def _depends_on_history(policy: Policy, probe: np.ndarray) -> bool:
+def depends_on_history(policy: Policy, probe: np.ndarray) -> bool:
     """On a memory; or on the time or the last reward, which it can read without one."""
     policy.reset()
     played = []
     for step in range(8):
         torch.manual_seed(0)
-        played.append(_go_on(policy, probe, float(step)))
+        played.append(go_on(policy, probe, float(step)))
         if policy.remembers or not np.array_equal(played[0], played[-1]):
             return True
     return False
 
 
-def _as_logged(actions: np.ndarray, name: str, dataset: Dataset) -> np.ndarray:
+def as_logged(actions: np.ndarray, name: str, dataset: Dataset) -> np.ndarray:
     """In the form of `dataset.actions`."""
     actions, values = actions.reshape(len(actions), -1), dataset.action_space.values
     if values is None:

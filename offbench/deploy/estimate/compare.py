@@ -10,20 +10,24 @@ import numpy as np
 from offbench.data.dataset import Dataset, chunks
 from offbench.deploy.estimate.choices import (
     Choices,
+    depends_on_history,
     logged_choices,
     policy_choices,
+    replayed_choices,
     require_valuable,
 )
 from offbench.deploy.estimate.fitted_q import Values, fit_values
 from offbench.deploy.estimate.importance import Reweighted
 from offbench.deploy.estimate.sample import SAMPLED_STEPS, Sample
+from offbench.deploy.estimate.simulated import Simulator
 from offbench.deploy.estimate.support import Support
 from offbench.evaluation.policy import Policy
 from offbench.support import devices, randomness
 from offbench.support.errors import OffbenchError
 from offbench.support.schema import Model
 
-DISCOUNT, UPDATES = 0.99, 6000
+LONGEST_HORIZON = 1000
+UPDATES_PER_STEP, FEWEST_UPDATES, MOST_UPDATES = 20, 1000, 6000  # by the steps that a return spans
 NORMAL_95, STUDENT_95 = 1.96, 3.18  # the second for the spread of four members
 MOST_UNSUPPORTED = 0.2
 FEWEST_EPISODES, FEWEST_SAMPLED_STEPS = 10, 1000
@@ -38,7 +42,9 @@ class Interval(Model):
 
 class PolicyEstimate(Model):
     run: str
-    fitted_q: Interval
+    value: Interval  # between the next two, and as wide as both
+    fitted_q: Interval | None = None  # not for a policy that has a memory
+    simulated: Interval
     importance_sampling: Interval | None = None  # these three need the logger's probabilities
     doubly_robust: Interval | None = None
     effective_episodes: float | None = None
@@ -51,36 +57,54 @@ class PolicyEstimate(Model):
 class Comparison(Model):
     dataset: str
     discount: float
+    horizon: int | None  # null where a discount alone ends the return
     steps: int  # these two count what was read, which is a sample of a large log
     episodes: int
     logged: Interval
     model_error: float  # how far fitted Q evaluation is from the logged policy's known value
-    policies: list[PolicyEstimate]  # the best first
+    policies: list[PolicyEstimate]  # the best first, and the unsupported last
 
 
 def compare(
     policies: Mapping[str, Policy],
     dataset: Dataset,
-    discount: float = DISCOUNT,
-    updates: int = UPDATES,
+    discount: float | None = None,
+    updates: int | None = None,
     seed: int = 0,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
     sampled_steps: int = SAMPLED_STEPS,
 ) -> Comparison:
-    """Values are discounted returns from the log's first observations, in its own rewards."""
-    _require_usable(dataset, discount)
+    """Values are returns from the log's first observations, in its own rewards.
+
+    They are of as many steps as its episodes have; or with a `discount`, without end.
+    """
+    _require_usable(dataset, discount or 0)
     if sampled_steps < FEWEST_SAMPLED_STEPS:
         raise OffbenchError(f"--sample must be at least {FEWEST_SAMPLED_STEPS}.")
-    sample = Sample(dataset, discount, sampled_steps, seed)
+    horizon = None if discount is not None else min(int(dataset.lengths.max()), LONGEST_HORIZON)
+    sample = Sample(dataset, 1.0 if discount is None else discount, sampled_steps, seed, horizon)
+    count = updates or int(np.clip(UPDATES_PER_STEP * sample.reach, FEWEST_UPDATES, MOST_UPDATES))
 
     def fit(choices: Choices) -> Values:
         with randomness.seeded(seed, devices.CPU):  # so that no estimate depends on its company
-            return fit_values(sample, choices, updates)
+            return fit_values(sample, choices, count)
 
-    def estimate(name: str) -> PolicyEstimate:
+    def estimate(name: str, policy: Policy) -> PolicyEstimate:
         with randomness.seeded(seed, devices.CPU):
-            choices = policy_choices(policies[name], name, sample)
-        found = _estimate(name, sample, support, choices, fit(choices), error)
+            simulated = _of_members(simulator.returns(policy, name))
+            if remembers := depends_on_history(policy, sample.observations(sample.rows[:64])):
+                rows, choices = replayed_choices(policy, name, sample)
+            else:
+                choices = policy_choices(policy, name, sample)
+        near = Support(sample, rows) if remembers else support
+        found = PolicyEstimate(
+            run=name,
+            value=_around(simulated.value, simulated.high - simulated.value + error),
+            simulated=simulated,
+            action_distance=near.action_distance(choices),
+            unsupported=near.unsupported_share(choices),
+        )
+        found = found if remembers else _with_fitted_q(found, sample, choices, fit(choices), error)
         return judge(found, logged, dataset.episodes)
 
     with devices.threads(1):
@@ -89,14 +113,16 @@ def compare(
                 require_valuable(policy, name, dataset)
         on_progress(0, len(policies) + 1)
         logged, error = _logged_value(sample, fit(logged_choices(sample)))
-        support, estimates = Support(sample), []
-        for done, name in enumerate(policies, 1):
+        with randomness.seeded(seed, devices.CPU):
+            support, simulator, estimates = Support(sample, sample.rows), Simulator(sample), []
+        for done, (name, policy) in enumerate(policies.items(), 1):
             on_progress(done, len(policies) + 1)
-            estimates.append(estimate(name))
-    estimates.sort(key=lambda estimate: -estimate.fitted_q.value)
+            estimates.append(estimate(name, policy))
+    estimates.sort(key=lambda each: (each.unsupported > MOST_UNSUPPORTED, -each.value.value))
     return Comparison(
         dataset=dataset.origin.id,
-        discount=discount,
+        discount=sample.discount,
+        horizon=horizon,
         steps=len(sample.rows),
         episodes=len(sample.episodes),
         logged=logged,
@@ -109,7 +135,7 @@ def judge(found: PolicyEstimate, logged: Interval, episodes: int) -> PolicyEstim
     def side(interval: Interval) -> int:
         return (interval.low > logged.high) - (interval.high < logged.low)
 
-    ahead, second = side(found.fitted_q), found.doubly_robust
+    ahead, second = side(found.value), found.doubly_robust
     if episodes < FEWEST_EPISODES:
         return found.replace(reason=f"the log has fewer than {FEWEST_EPISODES} episodes")
     if found.unsupported > MOST_UNSUPPORTED:
@@ -140,7 +166,7 @@ def _logged_value(sample: Sample, values: Values) -> tuple[Interval, float]:
     dataset, discount, last = sample.dataset, sample.discount, sample.last
     # Without a final observation, the last step's own value stands for it and all that follows.
     rest = np.where(
-        (dataset.has_final | dataset.terminated)[sample.episodes],
+        dataset.has_final[sample.episodes] | ~sample.goes_on(last),
         discount * values.following(last).mean(0),
         values.logged(last).mean(0) - dataset.rewards[last],
     )
@@ -155,23 +181,27 @@ def _discounted_returns(sample: Sample) -> np.ndarray:
     for part in chunks(dataset.steps):
         rows = np.arange(part.start, part.stop)
         episodes = sample.episode_of(rows)
-        decay = sample.discount ** (rows - dataset.starts[episodes])
+        times = rows - dataset.starts[episodes]
+        decay = sample.discount**times * (times < (sample.horizon or np.inf))
         np.add.at(returns, episodes, decay * dataset.rewards[part])
     return returns[sample.episodes]
 
 
-def _estimate(
-    name: str, sample: Sample, support: Support, choices: Choices, values: Values, error: float
+def _of_members(returns: np.ndarray, error: float = 0.0) -> Interval:
+    """From (members, starts)."""
+    members = STUDENT_95 * returns.mean(1).std(ddof=1)
+    starts = NORMAL_95 * returns.mean(0).std(ddof=1) / returns.shape[1] ** 0.5
+    return _around(returns.mean(), np.hypot(members, starts) + error)
+
+
+def _with_fitted_q(
+    found: PolicyEstimate, sample: Sample, choices: Choices, values: Values, error: float
 ) -> PolicyEstimate:
-    firsts, episodes = values.own(sample.first), len(sample.episodes)
-    members = STUDENT_95 * firsts.mean(1).std(ddof=1)
-    starts = NORMAL_95 * firsts.mean(0).std(ddof=1) / episodes**0.5
-    found = PolicyEstimate(
-        run=name,
-        fitted_q=_around(firsts.mean(), np.hypot(members, starts) + error),
-        action_distance=support.action_distance(choices),
-        unsupported=support.unsupported_share(choices),
-    )
+    episodes = len(sample.episodes)
+    both = _of_members(values.own(sample.first), error), found.simulated
+    low, high = min(each.low for each in both), max(each.high for each in both)
+    value = Interval(value=(both[0].value + both[1].value) / 2, low=low, high=high)
+    found = found.replace(value=value, fitted_q=both[0])
     if sample.dataset.action_probabilities is None:
         return found
     agrees = choices(sample.opening).numpy() == sample.dataset.actions[sample.opening]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from offbench.data.dataset import Dataset
+from offbench.data.statistics import mean_and_std
 
 SAMPLED_STEPS = 200_000
 FEWEST_SAMPLED_EPISODES = 30
@@ -20,22 +21,30 @@ class Sample:
 
     The two are drawn apart, so that the fit sees every stage of every episode. A *place* numbers
     an observation: a step's is its row, and the episodes' final ones come after all of those.
+
+    With a `horizon`, a return is of that many steps. A longer episode counts as several.
     """
 
     def __init__(
-        self, dataset: Dataset, discount: float, most: int = SAMPLED_STEPS, seed: int = 0
+        self,
+        dataset: Dataset,
+        discount: float,
+        most: int = SAMPLED_STEPS,
+        seed: int = 0,
+        horizon: int | None = None,
     ) -> None:
         rng = np.random.default_rng(seed)
-        self.dataset, self.discount = dataset, discount
+        self.dataset, self.discount, self.horizon = dataset, discount, horizon
         self.rows = _some(rng, dataset.steps, most)
 
-        reach = 1
-        if discount and dataset.action_probabilities is not None:
-            reach += int(np.log(LEAST_WEIGHT) / np.log(discount))
-        lengths = np.minimum(dataset.lengths, reach)
+        # The steps that count towards a return.
+        self.reach = horizon or 1 + int(np.log(LEAST_WEIGHT) / np.log(discount) if discount else 0)
+        reweighted = self.reach if dataset.action_probabilities is not None else 1
+        lengths = np.minimum(dataset.lengths, reweighted)
         count = max(most * dataset.episodes // int(lengths.sum()), FEWEST_SAMPLED_EPISODES)
         self.episodes = _some(rng, dataset.episodes, count)
         self.first, self.last = dataset.starts[self.episodes], dataset.ends[self.episodes] - 1
+        self.last = np.minimum(self.last, self.first + horizon - 1) if horizon else self.last
 
         # The first `lengths` steps of each of those episodes, end to end.
         self.lengths = lengths = lengths[self.episodes]
@@ -63,10 +72,39 @@ class Sample:
         found[final] = dataset.final_observations[places[final] - dataset.steps]
         return found
 
+    def times_at(self, places: np.ndarray) -> np.ndarray:
+        dataset, final = self.dataset, places >= self.dataset.steps
+        times = places - dataset.starts[self.episode_of(np.where(final, 0, places))]
+        times[final] = dataset.lengths[places[final] - dataset.steps]
+        return times % self.horizon if self.horizon else times
+
+    def goes_on(self, rows: np.ndarray) -> np.ndarray:
+        """Whether anything after these steps counts."""
+        at_horizon = self.times_at(rows) + 1 == self.horizon
+        return ~self.dataset.terminals[rows] & ~at_horizon
+
     def states(self, places: np.ndarray) -> Tensor:
-        """The observations there, standardised."""
+        return self.standardised(self.observations(places))
+
+    def standardised(self, raw: np.ndarray) -> Tensor:
         mean, spread = self._moments
-        return torch.from_numpy(self.observations(places)).sub_(mean).div_(spread)
+        return torch.from_numpy(((raw - mean) / spread).astype(np.float32))
+
+    def raw(self, states: Tensor) -> np.ndarray:
+        mean, spread = self._moments
+        return (mean + spread * states.numpy()).astype(self.dataset.observations.dtype)
+
+    def with_clock(self, states: Tensor, times: np.ndarray) -> Tensor:
+        if self.horizon is None:
+            return states
+        return torch.cat(
+            [states, torch.from_numpy(4 * times / self.horizon - 2).float()[:, None]], 1
+        )
+
+    def bootstrap_weights(self, members: int) -> Tensor:
+        """For each member and each of `rows`. An episode's steps share theirs."""
+        distinct, episodes = np.unique(self.episode_of(self.rows), return_inverse=True)
+        return torch.empty(members, len(distinct)).exponential_()[:, episodes]
 
     def scaled(self, actions: np.ndarray) -> Tensor:
         """So that the logged ones span [-1, 1]. Discrete ones stay as they are."""
@@ -77,9 +115,9 @@ class Sample:
         return torch.from_numpy(scaled.astype(np.float32))
 
     @cached_property
-    def _moments(self) -> tuple[Tensor, Tensor]:
-        observations = torch.from_numpy(self.observations(self.rows))
-        return observations.mean(0), observations.std(0) + 1e-6
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, std = mean_and_std(self.observations(self.rows))
+        return mean, np.where(std > 0, std, 1)
 
     @cached_property
     def _action_range(self) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:

@@ -17,21 +17,23 @@ USUAL_SHARE = 0.95
 class Support:
     """For some of the sample's steps, the actions logged in like states of other episodes."""
 
-    def __init__(self, sample: Sample) -> None:
-        self._rows, self._logged = sample.rows, logged_choices(sample)
+    def __init__(self, sample: Sample, rows: np.ndarray) -> None:
+        self._rows, self._logged = rows, logged_choices(sample)
         order = torch.randperm(len(sample.rows), generator=torch.Generator().manual_seed(0))
         searched = sample.rows[order[:SAMPLED_STEPS].numpy()]
         states, episodes = sample.states(searched), torch.from_numpy(sample.episode_of(searched))
-        self._probes, sizes = searched[:PROBED_STEPS], states.norm(dim=1).square()
+        self._probes = np.random.default_rng(0).permutation(rows)[:PROBED_STEPS]
+        probed, sizes = sample.states(self._probes), states.norm(dim=1).square()
+        own = torch.from_numpy(sample.episode_of(self._probes))
 
         def nearest(part: slice) -> Tensor:
             # Squared distances, less a constant of each row.
-            distances = torch.addmm(sizes, states[part], states.T, alpha=-2)
-            distances.masked_fill_(episodes[part, None] == episodes, torch.inf)
+            distances = torch.addmm(sizes, probed[part], states.T, alpha=-2)
+            distances.masked_fill_(own[part, None] == episodes, torch.inf)
             return distances.topk(found.shape[1], largest=False).indices
 
         found = torch.empty(len(self._probes), min(NEIGHBOURS, len(searched)), dtype=torch.long)
-        for part in chunks(len(self._probes), 4):
+        for part in chunks(len(self._probes), len(searched)):
             found[part] = nearest(part)
         self._nearby = self._logged(searched[found.numpy()])[0]
 

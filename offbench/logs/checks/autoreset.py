@@ -14,14 +14,16 @@ from functools import partial
 
 import numpy as np
 
+from offbench.data.statistics import has_fractions
 from offbench.logs.checks import Finding, Findings
-from offbench.logs.checks.motion import MOST_PAIRS, Motion, has_fractions, pairs_at, steps_among
+from offbench.logs.checks.motion import MOST_PAIRS, Motion, pairs_at, steps_among
 from offbench.logs.fields import END_FLAGS, fold
 from offbench.logs.log import VECTOR, Log
 from offbench.logs.options import ReadOptions
 from offbench.support.errors import OffbenchError
 
 _UNLIKELY = 1e-4
+WIDEST_GRID = 1024  # values in an observation
 
 
 def autoreset_rows(log: Log, options: ReadOptions) -> Findings:
@@ -119,13 +121,38 @@ def _recognise(
 def _resets_a_row_late(log: Log, ends: np.ndarray, motion: Motion, chained: bool) -> bool:
     if _are_starts(log, ends + 1):
         return False
-    if _are_starts(log, ends + 2):
+    if _are_starts(log, ends + 2) or _then_moves_as_no_step_does(log, ends):
         return True
     at_end, after = pairs_at(ends), pairs_at(ends + 1)
     first, second = (np.median(motion.lengths(pairs)) for pairs in (at_end, after))
     if _unpaid_by_design(log, ends):
         return not motion.jumps(at_end) if chained else bool(second > 1.2 * first)
     return bool(motion.jumps(after) and (chained or len(ends) > 2) and second > 2 * first)
+
+
+def _then_moves_as_no_step_does(log: Log, ends: np.ndarray) -> bool:
+    """In a small world every real move is seen many times, and a reset is none of them."""
+    seen = log.observations[: 16 * MOST_PAIRS]
+    ends = ends[ends + 3 < len(seen)]
+    if len(ends) < 3 or seen.shape[1] > WIDEST_GRID or _never_repeats(seen):
+        return False
+    from scipy.special import bdtrc
+
+    states = np.unique(seen, axis=0, return_inverse=True)[1]
+    moves = states[:-1] * len(states) + states[1:]
+    real = np.delete(moves, [*ends, *ends + 1])
+    kinds, counts = np.unique(real, return_counts=True)
+    usual = max((counts == 1).sum() / max(len(real), 1), 1 / len(ends))  # that a step is a new one
+    new = (~np.isin(moves[ends + 1], kinds)).sum()
+    # A first step is new too, where a column such as a clock marks it.
+    marked = (seen[ends + 1] == seen[0]).all(0) & ((seen == seen[0]).mean(0) < 0.5)
+    by_chance = bdtrc(new - 1, len(ends), usual)
+    return bool(new > 0.4 * len(ends) and by_chance < _UNLIKELY and not marked.any())
+
+
+def _never_repeats(seen: np.ndarray) -> bool:
+    glance = seen[:MOST_PAIRS]
+    return len(np.unique(glance, axis=0)) > 0.9 * len(glance)
 
 
 def _are_starts(log: Log, rows: np.ndarray) -> bool:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-
 import numpy as np
 
 from offbench.data.dataset import Dataset
 from offbench.data.diagnostics import describe_resets, suspected_resets
+from offbench.data.faults import duplicates
 from offbench.logs.builder import can_be_cut, is_unmarked, says_what_terminated
-from offbench.logs.checks.motion import has_fractions
 from offbench.logs.log import Log
 from offbench.logs.options import ReadOptions
 
@@ -17,7 +15,7 @@ FEWEST_STEPS = 100
 
 
 def doubts(dataset: Dataset, log: Log, options: ReadOptions) -> list[str]:
-    found = [_ends(dataset, log, options), _jumps(dataset, log, options), _duplicates(dataset)]
+    found = [_ends(dataset, log, options), _jumps(dataset, log, options), duplicates(dataset)]
     if options.time_limit and (longer := int((dataset.lengths > options.time_limit).sum())):
         found.append(f"{longer:,} episodes outlast --time-limit, and were kept as they are marked.")
     space = dataset.observation_space
@@ -66,26 +64,3 @@ def _jumps(dataset: Dataset, log: Log, options: ReadOptions) -> str | None:
     regular = limit > 1 and (after % limit == 0).mean() > 0.8 and not options.time_limit
     remedy = f" If {limit:,} steps is a time limit, give --time-limit {limit}."
     return describe_resets(dataset, jumps) + remedy * bool(regular and can_be_cut(log))
-
-
-def _duplicates(dataset: Dataset) -> str | None:
-    """Measurements do not repeat by chance, unless start, task and policy are all fixed."""
-    if not has_fractions(dataset.observations):
-        return None
-    glance = np.column_stack(
-        [dataset.lengths, dataset.observations[dataset.ends - 1, :8].sum(axis=1)]
-    )
-    _, kinds, counts = np.unique(glance, axis=0, return_inverse=True, return_counts=True)
-    seen: dict[bytes, int] = {}
-    copies = []
-    for index in np.flatnonzero((counts[kinds] > 1) & (dataset.lengths > 1)).tolist():
-        rows = slice(dataset.starts[index], dataset.ends[index])
-        content = dataset.observations[rows].tobytes() + dataset.actions[rows].tobytes()
-        if (original := seen.setdefault(hashlib.sha256(content).digest(), index)) != index:
-            copies.append((index, original))
-    if not copies:
-        return None
-    return (
-        f"{len(copies):,} episodes are duplicates: episode {copies[0][0]} repeats episode "
-        f"{copies[0][1]} (both from 0). They were kept, and so weigh more in training."
-    )

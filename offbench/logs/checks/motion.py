@@ -58,9 +58,3 @@ def steps_among(marked: np.ndarray) -> np.ndarray:
         return pairs_at(np.flatnonzero(marked))
     rows = np.random.default_rng(0).integers(len(marked), size=8 * MOST_PAIRS)
     return pairs_at(rows[marked[rows]])
-
-
-def has_fractions(values: np.ndarray) -> bool:
-    """Whether these are measurements, which do not repeat by chance as whole numbers do."""
-    sample = values[:: max(1, len(values) // MOST_PAIRS)]
-    return bool((np.modf(sample)[0][np.isfinite(sample)] != 0).any())

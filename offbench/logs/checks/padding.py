@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from offbench.data.dataset import chunks
+from offbench.data.statistics import has_fractions
 from offbench.logs.checks import Finding, Findings
-from offbench.logs.checks.motion import has_fractions
 from offbench.logs.log import Log, from_the_start, numbered, to_the_end
 from offbench.logs.options import ReadOptions
 
@@ -21,7 +21,7 @@ def blank_rows(log: Log) -> np.ndarray:
     blank = ~log.flag("absent") & (width > 0)
     arrays = [log.fields.get("rewards"), log.fields["actions"], log.observations]
     for values in (a for a in arrays if a is not None and a.dtype.kind in "biuf"):
-        for rows in chunks(len(log)):
+        for rows in chunks(len(log), width):
             if blank[rows].any():
                 table = values[rows].reshape(rows.stop - rows.start, -1)
                 filler = log.observations[rows, :1] if log.padded and width > 1 else 0
@@ -83,7 +83,7 @@ def repeated_last_rows(log: Log, options: ReadOptions) -> Findings:
         return
     pieces, repeats = log.flag("cut", "break"), np.zeros(len(log), bool)
     actions = log.fields["actions"].reshape(len(log), -1)
-    for rows in chunks(len(log) - 1):
+    for rows in chunks(len(log) - 1, log.space.size):
         later = slice(rows.start + 1, rows.stop + 1)
         same = (log.observations[later] == log.observations[rows]).all(axis=1)
         repeats[later] = same & (actions[later] == actions[rows]).all(axis=1) & ~pieces[rows]

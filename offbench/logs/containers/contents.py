@@ -78,12 +78,15 @@ def contents_of(name: str, value: Any) -> Contents:
     return Contents(name, arrays)
 
 
-def paths(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if depth > _DEEPEST:
+def paths(path: str, value: Any, above: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if len(above) > _DEEPEST:
         yield path, Unreadable("is nested too deeply.")
     elif (children := _children(path, value)) is not None:
+        place = getattr(value, "id", id(value))  # an HDF5 group is a new object at each visit
+        if place in above:
+            raise OffbenchError(f"The group {path} links to one that holds it, and so never ends.")
         for key, child in children.items():
-            yield from paths(f"{path}/{str(key).replace('/', SLASH)}", child, depth + 1)
+            yield from paths(f"{path}/{str(key).replace('/', SLASH)}", child, (*above, place))
     else:
         yield path, as_array(value)
 

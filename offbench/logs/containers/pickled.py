@@ -21,6 +21,7 @@ from offbench.support.errors import OffbenchError, reading
 _LIBRARIES = ("stable_baselines3", "sb3_contrib", "imitation", "tianshou", "gym", "gymnasium")
 # What such objects refer to, and no step needs: generators and devices.
 _IGNORED = ("gym.utils.seeding", "numpy.random", "torch.device")
+_MOST_SHARING = 1000  # times that a file may grow when what it shares is copied
 
 
 def read_pickle(path: Path) -> Contents:
@@ -42,11 +43,37 @@ def read_tensors(path: Path) -> Contents:
                 f"{path.name} holds more than tensors, dicts and lists, and offbench runs no code "
                 "from a data file. Save a TensorDict as its to_dict()."
             ) from None
-        return contents_of(path.name, value)
+        return contents_of(path.name, _unless_inflated(value, path.name))
 
 
 def unpickle(file: IO[bytes], name: str) -> Any:
-    return _build(_PlainUnpickler(file, name).load(), {})
+    return _unless_inflated(_build(_PlainUnpickler(file, name).load(), {}), name)
+
+
+def _unless_inflated(value: Any, name: str) -> Any:
+    """Lists that each hold the one before many times are small in a file, and vast as an array."""
+    sizes: dict[int, int] = {}
+    stored = 0
+
+    def size(node: Any) -> int:
+        nonlocal stored
+        if not isinstance(node, list | tuple | dict | np.ndarray):
+            return 1
+        if id(node) not in sizes:
+            own = node.size if isinstance(node, np.ndarray) else len(node)
+            flat = isinstance(node, np.ndarray) or (
+                not isinstance(node, dict) and own and isinstance(node[0], int | float)
+            )
+            items = node.values() if isinstance(node, dict) else node
+            stored, sizes[id(node)] = stored + own, own if flat else 1 + sum(map(size, items))
+        return sizes[id(node)]
+
+    if (whole := size(value)) > max(10**6, _MOST_SHARING * stored):
+        raise OffbenchError(
+            f"{name} repeats its own lists inside each other: {stored:,} items stand for "
+            f"{whole:,}. That is no log."
+        )
+    return value
 
 
 class Inert:

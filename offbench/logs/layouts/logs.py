@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from offbench.contract.precision import narrowed, needed_dtype
 from offbench.contract.spaces import Key, ObservationSpace, Part, is_image
 from offbench.data.dataset import chunks
 from offbench.data.limits import require_memory, require_memory_for_steps
@@ -24,6 +25,7 @@ from offbench.support.errors import OffbenchError
 
 WIDEST_EXTRA = 1024
 _LARGEST_FACT = 64
+GLANCE = 2**16  # values
 _ONLY_IF_PER_STEP = ("episode", "env", "time", "valid", "not_done")
 
 
@@ -207,7 +209,9 @@ def _field(rows: Rows, field: str, key: str, gaps: bool) -> np.ndarray:
         return values
     if field == "rewards":
         try:
-            return Part(key=(key,)).flatten(values, len(values))[:, 0].copy()
+            return narrowed(
+                Part(key=(key,)).flatten(values, len(values), np.float64), is_piece=True
+            )[:, 0].copy()
         except OffbenchError as error:
             raise OffbenchError(f"{rows.name}: {error}") from None
     if field in ("episode", "env", "time"):
@@ -261,12 +265,12 @@ class _Parts:
             return Frames(f"{self.name}: {part.name}", [array])
         return part.pixels(array, count)
 
-    def flatten(self, arrays: list[Any], rows: slice) -> np.ndarray:
+    def flatten(self, arrays: list[Any], rows: slice, dtype: Any) -> np.ndarray:
         images = {part.key for part in self.space.images}
         placed = zip(self.places, arrays, strict=True)
         cut = [array if place in images else array[rows] for place, array in placed]
         try:
-            return self.space.flatten(self._tree(cut), rows.stop - rows.start)
+            return self.space.flatten(self._tree(cut), rows.stop - rows.start, dtype)
         except OffbenchError as error:
             raise OffbenchError(f"{self.name}: {error}") from None
 
@@ -287,13 +291,16 @@ class _Flattened:
 
     def __init__(self, parts: _Parts, arrays: list[Any]) -> None:
         self.parts, self.arrays, self.count = parts, arrays, arrays[0].shape[0]
-        self.shape = self.count, parts.space.size
+        self.shape, self.dtype = (self.count, parts.space.size), np.float32
+        if any(array.dtype.kind in "fiu" and array.dtype.itemsize == 8 for array in arrays):
+            opening = slice(0, min(self.count, GLANCE // max(self.shape[1], 1) + 2))
+            self.dtype = needed_dtype(parts.flatten(arrays, opening, np.float64), is_piece=True)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return self.parts.flatten(self.arrays, rows)
+        return self.parts.flatten(self.arrays, rows, self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        table = np.empty(self.shape, np.float32)
-        for rows in chunks(self.count):
+        table = np.empty(self.shape, self.dtype)
+        for rows in chunks(*self.shape):
             table[rows] = self[rows]
         return table

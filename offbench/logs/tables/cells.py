@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types
 
+from offbench.contract.precision import narrowed
 from offbench.logs.containers.table import Sheet
 from offbench.logs.tables.clock import NO_TIME, Clock, parse_times
 from offbench.support.errors import OffbenchError
@@ -27,7 +28,7 @@ _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 and 1.234
 # What Python prints for a list, a tuple, an array or a tensor; and all in it that is no number.
 _LIST = r"^\s*(\[|\(.*,|(np\.\w+|array|tensor)\()"
-_PUNCTUATION = r"dtype=[\w.]+|device='[\w:]+'|np\.[a-z]\w*|array|tensor|\{\}|[\[\](),]"
+_PUNCTUATION = r"dtype=[\w.]+|device='[\w:]+'|np\.[a-z]\w*|array|tensor|\{\}|[\[\](),;]"
 _GLANCE = 2000  # rows that show what a column is like
 
 
@@ -38,11 +39,23 @@ def _number_pattern(decimal: str) -> str:
     return rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+){_EXPONENT}"
 
 
+def _are_bare_lists(text: pa.Array) -> bool:
+    """Numbers with one kind of mark between them, which cannot be read as a single number."""
+    cells = [cell.strip() for cell in text[:50].to_pylist() if cell and cell.strip()]
+    number = rf"[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}"
+
+    def all_match(pattern: str) -> bool:
+        return all(re.fullmatch(pattern, cell) for cell in cells)
+
+    listed = any(all_match(rf"{number}(?:{mark}{number})+") for mark in (", *", "; *", " +"))
+    return listed and not any(all_match(_number_pattern(decimal)) for decimal in ".,")
+
+
 @dataclass(frozen=True)
 class Block:
     """Columns side by side. A column of lists gives several values, each with its own name."""
 
-    values: np.ndarray  # (rows, size) float32, NaN where a cell is empty
+    values: np.ndarray  # (rows, size), NaN where a cell is empty
     names: list[str]
     columns: list[str]  # the one that each value came from
 
@@ -135,8 +148,7 @@ class Cells:
     def block(self, columns: Sequence[str]) -> Block:
         pieces, names, sources = [], [], []
         for column in columns:
-            with np.errstate(over="ignore"):
-                pieces.append(self.numbers(column).astype(np.float32))
+            pieces.append(narrowed(self.numbers(column)))
             self.refuse(np.isinf(pieces[-1]).sum(axis=1) > 0, column, "is not a finite float32")
             width = pieces[-1].shape[1]
             names += [column] if width == 1 else [f"{column}[{index}]" for index in range(width)]
@@ -159,8 +171,8 @@ class Cells:
         self.refuse(wrong, column, "is neither true nor false")
         return values == 1
 
-    def keys(self, column: str) -> np.ndarray:
-        """Each cell's rank among the column's values, for a column of ids."""
+    def keys(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """For a column of ids: each cell's rank among its values, and those values."""
         cells = self.sheet.cells[column]
         codes, distinct = pd.factorize(
             cells.astype("str") if cells.dtype == object else cells, use_na_sentinel=False
@@ -170,7 +182,8 @@ class Cells:
         # Not through floats, which would merge long ids.
         if text.str.fullmatch(r"[+-]?\d{1,18}(\.0+)?").all():
             text = text.str.replace(r"^\+|\.0+$", "", regex=True).astype("int64")
-        return pd.factorize(text, sort=True)[0][codes]
+        ranks, ids = pd.factorize(text, sort=True)
+        return ranks[codes], ids.to_numpy()
 
     def times(self, column: str) -> Clock:
         """An empty cell takes the time of the row above."""
@@ -220,7 +233,7 @@ class Cells:
         if not self.is_text(column) or self.is_plain(column):
             return False
         text = pa.array(self.sheet.cells[column].astype("str"), pa.large_string())
-        return bool(pc.any(pc.match_substring_regex(text, _LIST)).as_py())
+        return bool(pc.any(pc.match_substring_regex(text, _LIST)).as_py()) or _are_bare_lists(text)
 
     def _vectors(self, column: str) -> np.ndarray:
         if self._holds_arrays(column):

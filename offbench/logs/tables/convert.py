@@ -62,6 +62,7 @@ def log_of_sheet(sheet: Sheet, options: ReadOptions) -> Log:
     cells = Cells(sheet, numeric + roles.keys.get("rewards", []), options.decimal)
     log = _steps(cells, roles, options)
     log.layout, log.given, log.blame = layout.name, roles.given, cells.blame
+    log.lines = sheet.labels if sheet.delimiter and not sheet.files else None
     if sheet.files:
         log.fields["cut"] = marking_ends(np.diff([*sheet.files, len(log)]))
         log.explicit, log.shape = True, "files"
@@ -118,7 +119,8 @@ def _steps(cells: Cells, roles: Roles, options: ReadOptions) -> Log:
 
 def _add_order(log: Log, cells: Cells, roles: Roles) -> None:
     if "episode" in roles.single:
-        log.fields["episode"] = cells.keys(roles.single["episode"])
+        log.fields["episode"], log.episode_names = cells.keys(roles.single["episode"])
+        log.fields["named"] = log.fields["episode"].copy()
     if "env" in roles.single:
         log.fields["env"] = pd.factorize(
             cells.sheet.cells[roles.single["env"]], use_na_sentinel=False

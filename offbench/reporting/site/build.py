@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import csv
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,14 @@ from offbench.protocol.record import Record
 from offbench.protocol.results import Place, find_suites, locate_records
 from offbench.protocol.suite import load_suite, suite_names
 from offbench.reporting import published, table
-from offbench.reporting.board import Board, make_boards
+from offbench.reporting.board import Board, Row, make_boards
 from offbench.reporting.checks import SCHEMA_FILE
-from offbench.reporting.export import export
 from offbench.reporting.fidelity_plot import scatter_svg
 from offbench.reporting.guests import Guest
 from offbench.reporting.rungs import rungs_reached
-from offbench.reporting.site import commands, project
+from offbench.reporting.site import commands, downloads, project
 from offbench.reporting.site.datasets import dataset_pages
-from offbench.reporting.site.entries import entry_pages
+from offbench.reporting.site.entries import EntryPage, entry_pages, published_words
 from offbench.reporting.site.fidelity import FidelityPage, fidelity_page, is_shipped
 from offbench.reporting.site.names import file_name, records_file
 from offbench.reporting.site.templates import TEMPLATES, make_environment
@@ -91,30 +91,34 @@ def _files(
     def page(template: str, **values: Any) -> str:
         return environment.get_template(f"{template}.html").render(values)
 
+    def family_of(row: Row) -> str:
+        return entries[row.runs[0].entry].method.family
+
+    views = {
+        id(board): [each for view in views_of(board) for each in (view, *view.by_family(family_of))]
+        for board in boards
+    }
     for board in boards:
-        views = views_of(board)
-        family = [other for other in boards if other.name == board.name]
-        siblings = (
-            [View(b) for b in sorted(family, key=lambda b: b.rung or 0)] if board.rung else views
-        )
+        same_suite = [other for other in boards if other.name == board.name]
+        siblings = [v for b in sorted(same_suite, key=lambda b: b.rung or 0) for v in views[id(b)]]
+        whole = {"view": views[id(board)][0], "siblings": siblings}
         if board is boards[0]:
-            yield "index.html", page("index", view=views[0], siblings=siblings)
-        if board.rung and board is family[0]:  # where its name alone leads
+            yield "index.html", page("index", **whole)
+        if board.rung and board is same_suite[0]:  # where its name alone leads
             for kind in ("suite", "compare"):
-                yield file_name(kind, str(board.name)), page(kind, view=views[0], siblings=siblings)
-        for view in views:
+                yield file_name(kind, str(board.name)), page(kind, **whole)
+        for view in views[id(board)]:
             yield view.file("suite"), page("suite", view=view, siblings=siblings)
             if board.rows:
                 yield view.file("compare"), page("compare", view=view, siblings=siblings)
-                shown = replace(view.board, name=view.title) if view.domain else view.board
-                yield from _tables(view, table.make_tables([shown], guests=_published))
+                yield from _board_downloads(view, entries)
         for row in board.rows:
             yield records_file(key_of(board), row.name), _lines(row.runs)
 
     for each in fidelity:
         yield each.file(), page("fidelity", page=each, shipped=is_shipped(each.report.suite))
         yield each.file("offbench", "svg"), scatter_svg(each.report)
-        yield from _tables(each, table.fidelity_tables(each.report))
+        yield from _fidelity_downloads(each, entries)
         yield from ((name, _lines(runs)) for name, runs in each.records.items())
 
     yield "algorithms.html", page("algorithms")
@@ -130,6 +134,7 @@ def _files(
 
     tables, sources = published.published_tables(), published.published_sources()
     yield "published.html", page("published", tables=tables, sources=sources)
+    yield "published_scores.js", downloads.script({"csv": list(_published_lines(entries))})
     yield "protocol.html", page("protocol", core=load_suite("core"))
     yield "start.html", page("start", citation=project.bibtex(repository))
 
@@ -138,10 +143,42 @@ def _published(board: Board) -> list[Guest]:
     return [row for row in beside_published(board) if isinstance(row, Guest)]
 
 
-def _tables(view: View | FidelityPage, tables: list[table.Table]) -> Iterator[File]:
-    yield view.file("offbench", "csv"), export(tables, "csv")
-    yield view.file("offbench", "json"), export(tables, "json")
-    yield view.file("offbench", "tex"), export(tables, "latex")
+def _board_downloads(view: View, entries: Mapping[str, EntryPage]) -> Iterator[File]:
+    board = view.board
+    words = {row.name: entries[row.runs[0].entry].words_of(row) for row in board.rows}
+    words |= {guest.name: words[guest.entry] for guest in _published(board)}
+
+    def tags(_: table.Table, row: Sequence[str]) -> downloads.Tags:
+        return {"search": words[row[0]]} if row[0] in words else None
+
+    label = str(board.label)
+    tables = [
+        replace(each, title=each.title.replace(label, view.title, 1), suite=view.title)
+        for each in table.make_tables([board], guests=_published)
+    ]
+    for suffix, text in downloads.files(tables, tags):
+        yield view.file("offbench", suffix), text
+
+
+def _fidelity_downloads(page: FidelityPage, entries: Mapping[str, EntryPage]) -> Iterator[File]:
+    methods = {cell.outcome.entry: entries[cell.method] for cell in page.cells}
+
+    def tags(shown: table.Table, row: Sequence[str]) -> downloads.Tags:
+        if "verdict" not in shown.header:
+            return {"search": methods[row[0]].words(row[0])} if row[0] in methods else None
+        verdict = row[shown.header.index("verdict")].partition(",")[0]
+        return {"search": methods[row[0]].words(*row[:2]), "verdict": verdict}
+
+    for suffix, text in downloads.files(table.fidelity_tables(page.report), tags):
+        yield page.file("offbench", suffix), text
+
+
+def _published_lines(entries: Mapping[str, EntryPage]) -> Iterator[tuple[downloads.Tags, str]]:
+    lines = published.PUBLISHED_FILE.read_text(encoding="utf-8").splitlines(keepends=True)
+    yield None, lines[0]
+    for fields, line in zip(csv.DictReader(lines), lines[1:], strict=True):
+        search = published_words(entries, fields["algorithm"], fields["dataset"])
+        yield {"search": search, "source": published.source_of(fields).label}, line
 
 
 def _lines(runs: Sequence[Record]) -> str:

@@ -79,8 +79,8 @@ class DatasetPage:
 
     def histograms(self) -> list[charts.Chart]:
         return [
-            charts.histogram("Episode returns", self._data.returns, "episodes"),
-            charts.histogram("Episode lengths", self._data.lengths, "episodes"),
+            charts.histogram("Episode returns", self._data.returns, "episodes", 480),
+            charts.histogram("Episode lengths", self._data.lengths, "episodes", 480),
         ]
 
     @cached_property

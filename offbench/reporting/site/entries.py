@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -54,6 +54,18 @@ class EntryPage:
         """The method's short name, and whatever tells this row from the entry's others."""
         return self.method.short + row.name.removeprefix(self.name)
 
+    def words(self, *others: str) -> str:
+        """What a search looks in."""
+        return " ".join([self.method.short, self.method.full, *others])
+
+    @property
+    def all_words(self) -> str:
+        datasets = (run.dataset.id for _, row in self.rows for run in row.runs)
+        return self.words(self.name, *dict.fromkeys(datasets))
+
+    def words_of(self, row: Row) -> str:
+        return self.words(row.name, *dict.fromkeys(run.dataset.id for run in row.runs))
+
     def ran_this_source(self, row: Row) -> bool:
         return row.runs[0].algorithm.source_hash == source_hash(self.source)
 
@@ -81,6 +93,11 @@ def entry_pages(
         for row in board.rows:
             pages[row.runs[0].entry].rows.append((board, row))
     return dict(sorted(pages.items(), key=lambda item: item[1].method.short.casefold()))
+
+
+def published_words(entries: Mapping[str, EntryPage], algorithm: str, *datasets: str) -> str:
+    ours = (page.method.full for page in entries.values() if page.method.short == algorithm)
+    return " ".join([algorithm, *ours, *datasets])
 
 
 def config_table(board: Board, row: Row) -> list[tuple[str, list[tuple[str, str]]]]:

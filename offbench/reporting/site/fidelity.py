@@ -6,15 +6,16 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from offbench.catalog import listing
 from offbench.protocol.record import Record
 from offbench.protocol.suite import Suite, load_suite, suite_names
-from offbench.reporting import published
-from offbench.reporting.fidelity import LEAST_TOLERANCE, Outcome, Report, compare_with_papers
+from offbench.reporting import fidelity_plot, published
+from offbench.reporting.charts import Chart
+from offbench.reporting.fidelity import Outcome, Report, compare_with_papers
 from offbench.reporting.rungs import domain_of
-from offbench.reporting.site import commands, names, notes
-from offbench.reporting.site.plots import Axis, Line, Plot, score_range
+from offbench.reporting.site import commands, names, notes, plots
 
 
 @dataclass(frozen=True)
@@ -69,16 +70,9 @@ class Cell:
         return "gym-pusht" if self.outcome.dataset == listing.PUSHT else ""
 
     @property
-    def sparkline(self) -> Plot | None:
-        if not (curve := self.outcome.curve):
-            return None
-        steps, scores = zip(*curve, strict=True)
-        theirs = self.outcome.published
-        x = Axis("updates", 0, max(*steps, 1), 3, 107)
-        y = Axis("score", *score_range([*scores, theirs or 0]), 33, 3)
-        plot = Plot("Learning curve", 110, 36, x, y, level=None if theirs is None else y(theirs))
-        plot.lines.append(Line("the mean over seeds", plot.path(steps, scores)))
-        return plot
+    def sparkline(self) -> Chart | None:
+        curve = tuple(self.outcome.curve)
+        return plots.sparkline(curve, self.outcome.published) if curve else None
 
 
 @dataclass(frozen=True)
@@ -117,18 +111,10 @@ class FidelityPage:
             found[cell.records_file] += cell.outcome.runs
         return dict(found)
 
-    @property
-    def scatter(self) -> Plot:
-        """Its one line is where ours equals theirs, in a band of the least tolerance."""
-        pairs = [(cell.outcome.published, cell.outcome.mean) for cell in self.cells if cell.judged]
-        low, high = score_range(score for pair in pairs for score in pair if score is not None)
-        low, high, reach = low - 8, high + 8, LEAST_TOLERANCE
-        x, y = Axis("published score", low, high, 44, 388), Axis("our score", low, high, 338, 10)
-        plot = Plot("Ours against the published score", 400, 380, x, y)
-        edges = [low, low, high - reach, high, high, low + reach]
-        band = plot.path(edges, [low, low + reach, high, high, high - reach, low])
-        plot.lines.append(Line("equal scores", plot.path([low, high], [low, high]), band))
-        return plot
+    @cached_property
+    def scatter(self) -> Chart:
+        links = {id(cell.outcome): cell.link for cell in self.cells}
+        return fidelity_plot.scatter(self.report, lambda outcome: links[id(outcome)])
 
 
 def fidelity_page(name: str, suite: Suite, records: Iterable[Record]) -> FidelityPage:

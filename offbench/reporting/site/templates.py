@@ -14,7 +14,7 @@ from offbench.reporting import table
 from offbench.reporting.board import Row
 from offbench.reporting.fidelity import LEAST_TOLERANCE
 from offbench.reporting.site import commands, methods, names, notes, plots, views
-from offbench.reporting.site.entries import EntryPage, config_table
+from offbench.reporting.site.entries import EntryPage, config_table, published_words
 from offbench.support import resources
 
 TEMPLATES = resources.LEADERBOARD / "site"
@@ -52,6 +52,7 @@ def make_environment(entries: Mapping[str, EntryPage], **shared: Any) -> jinja2.
         "names": names,
         "notes": notes,
         "plots": plots,
+        "published_words": published_words,
         "table": table,
         "views": views,
         "zip": zip,

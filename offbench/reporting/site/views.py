@@ -1,9 +1,10 @@
-"""A board as the site shows it: whole, and within each of its domains."""
+"""A board as the site shows it: whole, and within each domain and each family of methods."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import median
@@ -13,26 +14,38 @@ from offbench.reporting import published
 from offbench.reporting.board import Board, Column, Row
 from offbench.reporting.guests import Guest, published_rows
 from offbench.reporting.site.datasets import task_of
-from offbench.reporting.site.names import board_key, file_name
+from offbench.reporting.site.methods import families_in_order
+from offbench.reporting.site.names import board_key, file_name, slug
 from offbench.reporting.statistics import Comparison
 
 MOST_COLUMNS = 12  # that a table can hold on a laptop's screen
 MOST_PAIRED_ROWS = 48
-_PRESETS = {"small": "Small networks", "paper": "The papers' hyperparameters"}
 
 
 @dataclass(frozen=True)
 class View:
     board: Board
     domain: str | None = None  # None for the whole board
+    family: str | None = None
 
     @property
     def title(self) -> str:
-        return f"{self.board.label}, {self.domain}" if self.domain else str(self.board.label)
+        family = self.family and f"{self.family.lower()} methods"
+        return ", ".join(filter(None, [self.board.label, self.domain, family]))
 
     def file(self, kind: str, suffix: str = "html") -> str:
-        part = f"{self.domain.replace(' ', '-')}." if self.domain else ""
-        return file_name(kind, key_of(self.board), part + suffix)
+        parts = [
+            slug(part.lower().replace(" ", "-")) for part in (self.domain, self.family) if part
+        ]
+        return file_name(kind, key_of(self.board), ".".join([*parts, suffix]))
+
+    def by_family(self, family_of: Callable[[Row], str]) -> list[View]:
+        """Each is ranked again, so that its ranks, ties and charts are of its own rows."""
+        board, families = self.board, families_in_order(set(map(family_of, self.board.rows)))
+        return [
+            View(board.with_rows([r for r in board.rows if family_of(r) == f]), self.domain, f)
+            for f in families * (len(families) > 1)
+        ]
 
 
 def key_of(board: Board) -> str:
@@ -41,13 +54,26 @@ def key_of(board: Board) -> str:
 
 def choices(view: View, siblings: list[View]) -> dict[str, dict[str, View]]:
     """For each way in which its siblings differ, where each choice leads from this view."""
-    if not view.board.rung:
-        return {"Domain": {other.domain or "all": other for other in siblings}}
-    here = view.board
-    nearest = sorted(siblings, key=lambda other: other.board.rung == here.rung)
-    domains = {str(other.board.domain): other for other in [*siblings, *nearest]}
-    rungs = {f"{o.board.rung:,}": o for o in siblings if o.board.domain == here.domain}
-    return {"Domain": domains, "Updates": rungs}
+
+    def place(other: View) -> tuple[str | None, int | None]:
+        return other.domain or other.board.domain, other.board.rung
+
+    def led_to(name: Callable[[View], str], among: Iterable[View]) -> dict[str, View]:
+        """Of the views that have a name, the one that is most like this."""
+        among = list(among)
+        alike = sorted(among, key=lambda o: (o.board.rung == rung, o.family == view.family))
+        return {name(other): other for other in [*among, *alike]}
+
+    domain, rung = place(view)
+    kept = [other for other in siblings if other.family in (None, view.family)]
+    return {
+        "Domain": led_to(lambda other: place(other)[0] or "all", kept),
+        "Updates": led_to(
+            lambda other: f"{other.board.rung:,}",
+            (o for o in kept if rung and place(o)[0] == domain),
+        ),
+        "Family": {o.family or "all": o for o in siblings if place(o) == (domain, rung)},
+    }
 
 
 def beside_published(board: Board) -> list[Row | Guest]:
@@ -84,21 +110,8 @@ def best_first(board: Board, column: int) -> list[Row]:
 
 
 def scale(board: Board) -> str:
-    """How much training stands behind a score."""
-    suite, runs = board.suite, [run for row in board.rows for run in row.runs]
-    sentences = []
-    if suite:
-        length = "their full length"
-        if board.rung:
-            length = f"the first {board.rung:,} updates of their full length"
-        if budget := suite.budget:
-            length = f"at most {budget.updates:,} updates"
-            length += f" and {budget.flops / 1e12:g} TFLOP" if budget.flops else ""
-        preset = _PRESETS.get(suite.preset, f"The {suite.preset} preset")
-        sentences.append(f"{preset}, trained for {length}.")
-    if runs:
-        sentences.append(f"A typical run takes {duration(median(run.seconds for run in runs))}.")
-    return " ".join(sentences)
+    seconds = [run.seconds for row in board.rows for run in row.runs]
+    return board.scale + (f" A typical run takes {duration(median(seconds))}." if seconds else "")
 
 
 def tuned_on(board: Board) -> list[str]:

@@ -85,7 +85,7 @@ def stacked_update(
     alone = [t[0].clone() for t in (*columns, *state)] + [held[0, 0].clone() for held in ahead]
     with torch.no_grad(), _quietly():
         # Without changes in place, which `vmap` has few rules for.
-        pure = make_fx(torch.func.functionalize(one))(*alone)
+        pure = make_fx(torch.func.functionalize(one), {aten.copy.default: _copied})(*alone)
         graph = make_fx(all_runs)(*examples)
     step: Callable = graph
     if slot.device.type in FUSED_ON:
@@ -94,6 +94,11 @@ def stacked_update(
         except NoFastPath as reason:
             log.warning("Training without fused kernels, because %s.", reason)
     return torch.no_grad()(lambda: (first.metric_names, step(*inputs)[0]))
+
+
+def _copied(target: Tensor, source: Tensor, *_: Any) -> Tensor:
+    """`vmap` would make a functional copy run by run."""
+    return source.to(target.dtype).expand_as(target).clone(memory_format=torch.contiguous_format)
 
 
 def many_batches(agent: Agent, data: Data, phase: Hashable, count: int) -> list[Tensor]:

@@ -1,0 +1,72 @@
+"""An action that the mask rules out is never played, and no value is backed up from it."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from small_tasks import exported
+from support import FAST, build
+
+import offbench
+from offbench import OffbenchError
+
+PAY = np.array([5.0, 2.0, 1.0])
+
+
+class Slots(gym.Env):
+    """Only the last is always free, and taking a busy one is an error."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.free = np.array([*self.np_random.integers(2, size=2), 1])
+        return self.np_random.random(1, np.float32), {"action_mask": self.free}
+
+    def step(self, action):
+        assert self.free[action]
+        observation, info = self.reset()
+        return observation, PAY[action], False, False, info
+
+
+def slots_log(steps=400):
+    rng = np.random.default_rng(0)
+    free = np.column_stack([rng.integers(2, size=(steps, 2)), np.ones(steps, int)])
+    actions = (free * rng.random(free.shape)).argmax(1)
+    log = {"observations": rng.random((steps, 1)), "actions": actions, "rewards": PAY[actions]}
+    return log | {"action_mask": free, "timeouts": np.arange(steps) % 10 == 9}
+
+
+@pytest.mark.parametrize("name", ["bc", "dqn", "cql_discrete", "bcq_discrete", "iql", "dt"])
+def test_only_allowed_actions_are_played(name):
+    run = offbench.train(name, slots_log(), env=Slots, steps=20, **FAST)
+    assert run.record.evaluation.lengths == (10, 10)
+    policy = offbench.load_policy(run)
+    for only in range(3):
+        policy.reset()
+        assert policy.act([0.5], action_mask=np.arange(3) == only) == only
+
+
+def test_the_export_takes_the_mask():
+    policy = build("dqn", slots_log())[0]
+    for only in (0, 2):
+        mask = {"observation.action_mask": np.array([np.arange(3) == only])}
+        assert exported(policy, mask, observation=[[0.5]]) == only
+
+
+def test_a_target_is_of_the_best_action_that_is_allowed():
+    raw = {"reward_normalization": "none", "discount": 0.5, "learning_rate": 3e-3}
+    run = offbench.train("dqn", slots_log(), steps=1500, **raw)
+    policy = offbench.load_policy(run)
+    seen = policy.units.observations(torch.tensor([[0.5, 1, 1, 1]]))
+    best_free = 5 / 2 + 2 / 4 + 1 / 4  # on average; with no mask it would be 5
+    q = policy.agent.q_value(seen, torch.tensor([2])).item()
+    assert q == pytest.approx(1 + best_free, abs=0.5)
+
+
+def test_a_mask_that_contradicts_the_log_is_refused():
+    log = slots_log()
+    log["action_mask"] = np.roll(np.eye(3)[log["actions"]], 1, axis=1)
+    log["action_mask"][:40] = 1
+    with pytest.raises(OffbenchError, match="rules out 90% of the logged actions"):
+        build("dqn", log)
