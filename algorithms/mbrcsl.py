@@ -10,6 +10,8 @@ Model-based Return-conditioned Supervised Learning", arXiv 2310.19308.
 Deviations:
 - It keeps the best of a fixed number of episodes. The authors go on until enough beat the log's
   best, which may never happen. The metric `beats_log` is the share of the kept ones that do.
+- On data of an unknown domain it keeps the best episode from each of several starts, and asks for
+  the return of the nearest. Where starts differ, the best of all would be those that began well.
 - Imagined episodes stop where they terminate. One update takes one step in all of them.
 - The clone is a residual MLP. The lengths of the stages in `paper` are ours.
 - offbench/nn/dynamics.py lists those of the model.
@@ -35,6 +37,7 @@ class Config(ModelConfig):
     rollouts: PositiveInt = 256  # episodes that are imagined side by side
     rollout_length: PositiveInt | None = None  # steps in one; none takes the task's time limit
     kept: PositiveInt = 100  # the best of all imagined episodes, which the policy learns from
+    by_start: bool = False  # keep one for each of `kept` starts
     diffusion_steps: PositiveInt = 10  # of the clone
     clone_width: PositiveInt = 256  # of its two residual blocks
     width: PositiveInt = 1024  # units in each of the policy's two hidden layers
@@ -56,7 +59,8 @@ class MBRCSL(offbench.Agent):
     going: Tensor
     episodes: Tensor  # (time, episode, ·): observation, action, reward, 1.0 on a real step
     kept: Tensor  # the same, with the return-to-go in place of the reward
-    kept_returns: Tensor  # the best first
+    kept_returns: Tensor  # the best first, or by their starts
+    starts: Tensor
     logged_best: Tensor
     return_scale: Tensor
     claims = {"stitching": True}
@@ -94,11 +98,16 @@ class MBRCSL(offbench.Agent):
         self.register_scratch("episodes", torch.zeros(self.length, config.rollouts, columns))
         self.register_scratch("kept", torch.zeros(self.length, config.kept, columns))
         self.register_buffer("kept_returns", torch.full((config.kept,), NEVER))
+        if config.by_start:
+            self.register_buffer("starts", torch.zeros(config.kept, observation_size))
         self.register_buffer("logged_best", torch.zeros(()))
         self.register_buffer("return_scale", torch.ones(()))
 
     def prepare(self, data: Data) -> None:
         self.dynamics.prepare(data)
+        if self.config.by_start:
+            rows = data.rows(self.config.kept)
+            self.starts.copy_(data.gather("observations", rows.shift(-rows.timesteps)))
         best = data.rows(1, top_fraction=0.0)
         self.logged_best.copy_(data.returns_to_go(best.shift(-best.timesteps))[0])
 
@@ -126,6 +135,8 @@ class MBRCSL(offbench.Agent):
     @torch.no_grad()
     def imagine(self, starts: Tensor) -> Metrics:
         """One step of the clone in the model. At time 0, episodes begin from `starts`."""
+        if self.config.by_start:
+            starts = self.starts.repeat(-(-len(starts) // self.config.kept), 1)[: len(starts)]
         observations = torch.where(self.clock == 0, starts, self.present)
         actions = self.schedule.sample(
             lambda noisy, levels: self.predict_noise(observations, noisy, levels),
@@ -144,7 +155,12 @@ class MBRCSL(offbench.Agent):
     def keep_best(self) -> Metrics:
         ended = self.episodes.clone()
         ended[..., -2] = ended[..., -2].flip(0).cumsum(0).flip(0)
-        returns, best = torch.cat([self.kept_returns, ended[0, :, -2]]).topk(self.config.kept)
+        every, count = torch.cat([self.kept_returns, ended[0, :, -2]]), self.config.kept
+        if self.config.by_start:
+            returns, tries = every[: len(every) // count * count].view(-1, count).max(0)
+            best = tries * count + torch.arange(count, device=tries.device)
+        else:
+            returns, best = every.topk(count)
         self.kept.copy_(torch.cat([self.kept, ended], 1).index_select(1, best))
         self.kept_returns.copy_(returns)
         self.return_scale.copy_(returns.abs().amax() + 1e-6)
@@ -173,7 +189,11 @@ class MBRCSL(offbench.Agent):
     def act(self, step: Step, memory: Memory) -> Tensor:
         """It starts from the best kept return, and subtracts each reward as it arrives."""
         to_go = memory.get("to_go", step.rewards) - step.rewards
-        wish = torch.where(self.kept_returns[0] > NEVER, self.kept_returns[0], self.logged_best)
+        best = self.kept_returns[0]
+        if self.config.by_start:
+            nearest = (step.observations.unsqueeze(1) - self.starts).square().sum(-1).argmin(1)
+            best = self.kept_returns[nearest]
+        wish = torch.where(best > NEVER, best, self.logged_best)
         memory["to_go"] = torch.where(step.timesteps == 0, wish, to_go)
         return self.policy(step.observations, memory["to_go"]).clamp(-1, 1)
 
@@ -182,6 +202,7 @@ class MBRCSL(offbench.Agent):
         "paper": Preset(
             Config(model_share=0.87),
             steps=100_000,
+            domains={"unknown": {"by_start": True}},
         ),
         "small": Preset(
             Config(
@@ -199,6 +220,7 @@ class MBRCSL(offbench.Agent):
                 width=128,
                 learning_rate=2e-3,
             ),
+            domains={"unknown": {"by_start": True}},
         ),
     }
 

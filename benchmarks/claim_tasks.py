@@ -55,6 +55,7 @@ def road_log() -> Dataset:
 CROSSING = ("...####", ".#.####", "S.....G", "####.##", "####.##")
 HAZARD = (".......", ".......", "S..x..G", "S..x..G", "S..x..G", ".......", ".......")
 ROOMS = ("SS.#.GG", "SS.#.GG", "SS...GG", "SS.#.GG", "SS.#.GG")
+WINDING = ("S....", "####.", ".....", ".####", "....G")
 SPEED, NEAR = 0.5, 0.5  # in cells
 
 
@@ -91,6 +92,7 @@ class Floor(gym.Env):
 # Sixteen steps are enough for the straight way across, and too few for the logged detour.
 for name, plan, limit in [("Crossing", CROSSING, 16), ("Hazard", HAZARD, 40), ("Rooms", ROOMS, 40)]:
     gym.register(f"{name}-v0", partial(Floor, plan), max_episode_steps=limit)
+gym.register("Winding-v0", partial(Floor, WINDING), max_episode_steps=60)
 
 
 def picture_of(pendulum: np.ndarray) -> np.ndarray:
@@ -160,3 +162,20 @@ def wandering_log(plan: Sequence[str]) -> Dataset:
         episodes.append(follow(floor, np.repeat(places, 10, axis=0), 0.5))
         del episodes[-1]["rewards"]
     return offbench.load_dataset(episodes)
+
+
+def winding_log(episodes: int = 5) -> Dataset:
+    """A few clumsy trips along the corridor. Only arriving pays."""
+    floor, found = Floor(WINDING), []
+    for seed in range(episodes):
+        floor.reset(seed=seed)
+        corners = np.array([(0, 4), (2, 4), (2, 0), (4, 0), floor.goal])
+        found.append(follow(floor, np.repeat(corners, [12, 7, 12, 7, 20], axis=0), 0.5))
+    return offbench.load_dataset(found)
+
+
+def bandit_log(actions: np.ndarray, rewards: np.ndarray) -> Dataset:
+    """Episodes of one step, in one state."""
+    steps = {"observations": np.zeros(len(actions)), "terminations": np.ones(len(actions), bool)}
+    arrays = steps | {"actions": actions, "rewards": rewards}
+    return offbench.load_dataset(arrays, action_low=-1, action_high=1)

@@ -16,19 +16,23 @@ from statistics import fmean
 from typing import Any
 
 import claim_tasks as tasks
+import many_tasks as many
 import numpy as np
 
 import offbench
 from offbench import cli
 from offbench.cli.output import print_table
 from offbench.evaluation.rescore import rescore
+from offbench.online.finetune import finetuning_spec
 from offbench.protocol.scores import Evaluation
-from offbench.run.execute import Run
+from offbench.run.execute import Run, execute
 from offbench.verify.run import verify
 
 HOPPER, PENDULUM = "offbench/hopper/mixed-v0", "offbench/pendulum/mixed-v0"
 MAZES = "offbench/pointmaze/medium-v0", "offbench/pointmaze/large-v0"
 BY_SUCCESS = {"reference_returns": (0, 1), "episodes": 50}
+NEAR_EXPERT = {"mbrcsl": 10_000, "mtm": 6000, "decision_diffuser": 6000, "tt": 20_000}
+CHECKED = {"sac_n": ("values", "stitching"), "mobrac": ("values",)}
 Scores = list[float]
 
 
@@ -70,7 +74,7 @@ def show(heading: str, scores: dict[str, Scores], digits: int = 0) -> dict[str, 
 
 
 def near_expert(trials: Trials) -> bool:
-    """On a Pendulum log that is nearly all upright, tt, mtm and decision_diffuser beat −450."""
+    """On a Pendulum log that is nearly all upright, four methods each beat −450."""
     log = trials.out / "log"
     if not log.exists():
         run = offbench.train("iql", PENDULUM, steps=4000, seed=100, out=trials.out / "behaviour")
@@ -79,7 +83,7 @@ def near_expert(trials: Trials) -> bool:
     print(f"The log's mean return is {data.returns.mean():.0f}.")
     returns = {
         name: [e.mean_return for e in again(trials.runs(name, data, steps=steps, episodes=30))]
-        for name, steps in {"tt": 20_000, "mtm": 6000, "decision_diffuser": 6000}.items()
+        for name, steps in NEAR_EXPERT.items()
     }
     return min(show("return", returns).values()) > -450
 
@@ -225,6 +229,135 @@ def pixels(trials: Trials) -> bool:
     return all(means[f"{name}, pixels"] >= means[f"{name}, states"] - 25 for name in methods)
 
 
+def guided_plans(trials: Trials) -> bool:
+    """On mixed data, Diffuser's guidance beats its own cloning."""
+    runs = trials.runs("diffuser", HOPPER, steps=8000)
+    forms = {"cloning": {"guidance": 0, "plans": 1}, "guided, one plan": {"plans": 1}, "whole": {}}
+    scores = {name: [e.score or 0.0 for e in again(runs, **own)] for name, own in forms.items()}
+    means = show("score", scores)
+    return means.pop("cloning") < min(means.values())
+
+
+def push_t(trials: Trials) -> bool:
+    """On Push-T, flow cloning and ACT beat BC's 21 by 10, within Diffusion Policy's cost."""
+    usual = {"chunk": 8, "played": 8, "frames": 2, "episodes": 50, "precision": "fastest"}
+    methods: dict[str, dict] = {
+        "flow_bc": {"steps": 40_000, "width": 256},
+        "act": {"steps": 20_000},
+    }
+    scores = {k: trials.scores(k, "pusht/human-v0", **usual | own) for k, own in methods.items()}
+    return min(show("score", scores).values()) > 31
+
+
+def by_reward(runs: list[Run], name: str) -> Scores:
+    return [run.record.by_reward[name].mean_return for run in runs]
+
+
+def zero_shot(trials: Trials) -> bool:
+    """From a maze log with no rewards, FB earns half of what 40 steps could, on three rewards."""
+    log, returns = many.maze_log(), dict[str, Scores]()
+    for name in ("bc", "fb", "hilp"):
+        own = {"discount": 0.9} if name == "fb" else {}
+        runs = trials.runs(name, log, env="Maze-v0", rewards=many.MAZE_REWARDS, steps=12_000, **own)
+        returns |= {f"{name}, {each}": by_reward(runs, each) for each in runs[0].record.by_reward}
+    return min(v for k, v in show("return", returns).items() if k.startswith("fb")) >= 20
+
+
+def narrow_log(trials: Trials) -> bool:
+    """On a small log of gentle trips, where a hard push slips, VC-FB and MC-FB beat plain FB."""
+    log, rewards = many.maze_log(25, 0.05, 0.5), many.MAZE_REWARDS[:2]
+    returns = {}
+    # A measure is far smaller than a value, and a budget of 5 would never bind.
+    for form, budget in {"none": 5, "value": 5, "measure": 4.3}.items():
+        usual = {"env": "Maze-v0", "rewards": rewards, "steps": 4000, "batch_size": 64}
+        usual |= {"env_kwargs": {"grip": 0.8}, "budget": budget}
+        runs = trials.runs("fb", log, form, conservative=form, **usual)
+        returns[form] = np.mean([by_reward(runs, each.__name__) for each in rewards], 0).tolist()
+    means = show("mean return of two corners", returns)
+    return means.pop("none") < min(means.values())
+
+
+def in_context(trials: Trials) -> bool:
+    """On held-out goals in a dark room, AD's return doubles, and not with its memory cleared."""
+    usual = {"env": "DarkRoom-v0", "held_out_tasks": many.HELD_OUT, "episodes": 100, "steps": 5000}
+    runs, returns = trials.runs("ad", many.dark_room_log(), lifetime=20, **usual), {}
+    for form, forgets in {"remembering": False, "cleared": True}.items():
+        curves = []
+        for policy in map(offbench.load_policy, runs):
+            policy.forgets = forgets
+            curves.append(rescore(policy).by_episode or ())
+        returns[f"{form}, first episode"] = [curve[0] for curve in curves]
+        returns[f"{form}, last five"] = [fmean(curve[-5:]) for curve in curves]
+    first, last, cleared_first, cleared_last = show("return", returns, 1).values()
+    return last > 2 * first and cleared_last < 1.5 * cleared_first
+
+
+def drift(trials: Trials) -> bool:
+    """COSPA follows a goal that moves between episodes, at half of TD3+BC's cost."""
+    log, usual = many.drift_log(), {"env": "Drift-v0", "lifetime": 16, "steps": 10_000}
+    returns = {name: trials.scores(name, log, **usual) for name in ("td3_bc", "cospa")}
+    means = show("return", returns, 1)
+    return means["cospa"] > means["td3_bc"] / 2
+
+
+def prior_data(trials: Trials) -> bool:
+    """RLPD solves a sparse maze that SAC alone does not, and sooner with an earlier run's pool."""
+    log, task = tasks.winding_log(), {"env": "Winding-v0", **BY_SUCCESS}
+    usual = {"mode": "rlpd", "online_steps": 6000, "warmup_steps": 300, "updates_per_step": 2}
+    usual |= {"dataset": log, "discount": 0.97, "reward_normalization": "none"}
+    ends: dict[str, Scores] = {"from scratch": [], "rlpd": [], "pooled": []}
+    regrets: dict[str, Scores] = {form: [] for form in ends}
+    for parent in trials.runs("bc", log, steps=1, **task):
+        out = trials.out / "online" / parent.folder.name
+        forms: list[dict] = [{"offline_share": 0}, {}, {"pool": out / "rlpd" / "episodes"}]
+        for form, own in zip(ends, forms, strict=True):
+            spec = finetuning_spec(parent.folder, usual | own | {"out": out / form})
+            record = execute(spec, lambda *_: None).record
+            assert record.online_outcome
+            ends[form].append(record.result or 0.0)
+            regrets[form].append(record.online_outcome.regret or 0.0)
+    means, failing = show("success, %", ends), show("training episodes that fail, %", regrets)
+    return means["from scratch"] < 20 and means["rlpd"] > 80 and failing["pooled"] < failing["rlpd"]
+
+
+def baselines(trials: Trials) -> bool:
+    """TD3-AWR, QAM, SAC-N and MoBRAC each pass a diagnostic of their own."""
+    rng, raw = np.random.default_rng(0), {"reward_normalization": "none", "steps": 1500}
+
+    def actions(name: str, log: Any, label: str, **own: Any) -> Scores:
+        policies = map(offbench.load_policy, trials.runs(name, log, label, **raw | own))
+        return [float(np.mean(p.act_flat(np.zeros((2000, 1)), [0.0] * 2000))) for p in policies]
+
+    sides = rng.choice([-0.5, 0.5], 2000)
+    modes = tasks.bandit_log(sides + rng.normal(0, 0.02, 2000), sides + 0.5)
+    found = {
+        "rebrac, which plays the mean, 0": actions("rebrac", modes, "", actor_beta=30),
+        "td3_awr, the better mode, 0.5": actions("td3_awr", modes, "", actor_beta=30),
+    }
+    for spread in (0.1, 0.2):
+        log = tasks.bandit_log(drawn := rng.normal(0, spread, 4000), drawn)
+        own = {"tau": 5, "flow_steps": 10, "learning_rate": 5e-4, "batch_size": 256}
+        found[f"qam, τ·s² = {5 * spread**2:.2f}"] = actions("qam", log, str(spread), **own)
+    mean, better, small, large = show("mean action", found, 2).values()
+    passed = {
+        name: [all(v.finding.passed for v in verify(name, checks, seed=s)) for s in trials.seeds]
+        for name, checks in CHECKED.items()
+    }
+    print_table(["passes `verify`", "by seed"], [[k, str(v)] for k, v in passed.items()])
+    tilts = abs(small - 0.05) < 0.04 and abs(large - 0.2) < 0.08
+    return abs(mean) < 0.2 and better > 0.4 and tilts and all(map(all, passed.values()))
+
+
+def episode_labels(trials: Trials) -> bool:
+    """With only each episode's return, IQL beats BC on mixed Hopper data."""
+    scores = {
+        "bc": trials.scores("bc", HOPPER, steps=8000),
+        "iql": trials.scores("iql", HOPPER, steps=8000, episode_labels="returns"),
+    }
+    means = show("score", scores)
+    return means["iql"] > means["bc"]
+
+
 CLAIMS = {
     claim.__name__: claim
     for claim in (
@@ -242,6 +375,15 @@ CLAIMS = {
         goals,
         chunks,
         pixels,
+        guided_plans,
+        push_t,
+        zero_shot,
+        narrow_log,
+        in_context,
+        drift,
+        prior_data,
+        baselines,
+        episode_labels,
     )
 }
 

@@ -66,6 +66,10 @@ class Agent(nn.Module):
     takes_goals: ClassVar[bool] = False  # if so, each step has `goals`, and none in `observations`
     takes_images: ClassVar[bool] = False  # without this, data that has images is refused
     takes_demonstrations: ClassVar[bool] = False  # if so, it draws them, and needs no rewards
+    # If so, it has `labelled`, an `offbench.nn.zero_shot.Labelled`, whose rewards may be replaced.
+    zero_shot: ClassVar[bool] = False
+    # If so, `memory` lasts from one episode to the next, and each tensor in it has a row for each.
+    in_context: ClassVar[bool] = False
     needs_extras: ClassVar[tuple[str, ...]] = ()  # such as "cost"; data without them is refused
     # The modules that `--reuse` takes from another run, each with the settings that skip its fit.
     reusable: ClassVar[Changes] = {}

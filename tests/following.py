@@ -26,6 +26,7 @@ LIVELY = {
     "rollout_length": 3,
     "rollout_period": 10,
     "kept": 8,
+    "labels": 50,
     "stored": 16,
     "store_period": 10,
     # The time to compile grows with a graph's length, so it has few repeats.

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from offbench.code.algorithm_files import find_algorithm
+from offbench.online.finetune import MODES
 from offbench.support import resources
 
 LAYERS = [
@@ -57,7 +58,7 @@ def test_imports_point_down():
 
 
 def test_the_harness_names_no_algorithm():
-    quoted = re.compile(f"""["']({"|".join(resources.algorithm_names())})["']""")
+    quoted = re.compile(f"""["']({"|".join(set(resources.algorithm_names()) - {*MODES})})["']""")
     assert [path.name for path in SOURCES if quoted.search(path.read_text())] == []
 
 

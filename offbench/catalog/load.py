@@ -11,6 +11,7 @@ from offbench.catalog.cache import cached
 from offbench.catalog.minari import store as minari_store
 from offbench.catalog.named import is_listed, load_d4rl, load_minari, load_named
 from offbench.data.dataset import Dataset
+from offbench.data.joining import join
 from offbench.data.origin import Origin
 from offbench.logs.containers.formats import format_of
 from offbench.logs.options import ReadOptions, flag
@@ -21,13 +22,16 @@ from offbench.support.errors import OffbenchError, nearest
 def load_dataset(source: Any, **columns: Any) -> Dataset:
     """Load a built-in, Minari or D4RL id, a path, a DataFrame, a dict of arrays or a list of them.
 
-    Keywords say how to read a file or arrays, as the flags of `offbench data import` do.
+    Keywords say how to read a file or arrays, as the flags of `offbench data import` do. A list of
+    datasets is joined.
     """
     options = ReadOptions.from_keywords(columns)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         dataset = read_frame(source, options)
     elif isinstance(source, Dataset):
         dataset = _as_declared(source, options)
+    elif isinstance(source, list | tuple) and {*map(type, source)} == {Dataset}:
+        dataset = _as_declared(join(source), options)
     elif isinstance(source, Mapping | list | tuple):
         dataset = read_value(
             "arrays" if isinstance(source, Mapping) else "episodes", source, options

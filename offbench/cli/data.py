@@ -35,6 +35,10 @@ def add_commands(commands: parsing.Commands) -> None:
     _add_destination(parser)
     add_reading_flags(parser)
 
+    parser = data.add("join", "Save several datasets of one task as one.", join)
+    parser.add_argument("sources", nargs="+", metavar="SOURCE")
+    _add_destination(parser)
+
     parser = data.add("collect", "Log new episodes as a Minari dataset.", collect)
     parser.add_argument(
         "source", metavar="POLICY", help="a run folder, or a built-in id for its behaviour policies"
@@ -90,6 +94,18 @@ def import_log(arguments: argparse.Namespace) -> None:
     print(*map(printable, imported.account), "", sep="\n")
     _print_facts(summary(imported.dataset))
     _print_saved(imported.dataset.origin.id, imported.folder, arguments.out)
+
+
+def join(arguments: argparse.Namespace) -> None:
+    from offbench.catalog.load import load_dataset
+    from offbench.catalog.minari.writer import choose_id, write_minari
+    from offbench.data.statistics import summary
+
+    name = arguments.id or choose_id("joined", arguments.out or arguments.sources[0])
+    dataset = load_dataset(list(map(load_dataset, arguments.sources)))
+    folder = write_minari(dataset, name, arguments.out, f"Joined: {dataset.origin.id}.")
+    _print_facts(summary(dataset.with_origin(id=name)))
+    _print_saved(name, folder, arguments.out)
 
 
 def collect(arguments: argparse.Namespace) -> None:

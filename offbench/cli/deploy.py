@@ -22,6 +22,10 @@ _FINETUNE_HELP = """It resumes as `offbench train` does, and takes the same flag
   --mode mixed         half of each batch is logged data (the default)
   --mode warm-start    none is, and 5,000 steps are gathered before the first update (WSRL)
   --mode guided        none is, and the offline policy begins each episode, ever less (JSRL)
+  --mode rlpd          half is, and a new ensemble of critics takes 20 updates a step (RLPD)
+  --fresh              start from new weights, as rlpd does
+  --pool SOURCE ...    join earlier runs' episodes, which are in DIR/episodes, to the logged data
+  --updates-per-step N another number of updates for each step in the environment
   --offline-share X    another share of logged data
   --warmup-steps N     another number of steps before the first update
   --dataset SOURCE     the run's data, if it was a file; repeat the flags that it was read with
@@ -59,6 +63,7 @@ def add_commands(commands: parsing.Commands) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx")
     parser.add_argument("--batch", type=parsing.positive, default=1, metavar="N", help="default: 1")
     parser.add_argument("--algorithm", metavar="FILE.py", help="the code of someone else's policy")
+    parsing.add_reward_flag(parser)
 
     parser = commands.add(
         "finetune", "Continue a run online.", finetune, usage=_FINETUNE, epilog=_FINETUNE_HELP
@@ -130,12 +135,15 @@ def _print_comparison(found: Comparison) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     from offbench.deploy.export import export
+    from offbench.deploy.rewards import give_reward
     from offbench.evaluation.policy import load_policy
     from offbench.protocol.record import RESULT_FILE, read_record
 
     if arguments.out.suffix.lower() != ".onnx":
         raise OffbenchError(f"--out must end in .onnx; {arguments.out.name} does not.")
     policy = load_policy(arguments.run, algorithm=arguments.algorithm)
+    if arguments.reward:
+        give_reward(policy, arguments.reward)
     inputs = export(policy, arguments.out, arguments.batch)
     print(f"Wrote {arguments.out}, which acts as the policy does under onnxruntime. Its inputs:")
     for name, shape in inputs.items():

@@ -101,6 +101,14 @@ def add_policy_flags(parser: Parser) -> None:
     )
 
 
+def add_reward_flag(parser: Parser) -> None:
+    parser.add_argument(
+        "--reward",
+        metavar="REWARD",
+        help="for a zero-shot policy: module:function, or a SOURCE whose rewards label its rows",
+    )
+
+
 def pairs(flag: str, words: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for word in words:

@@ -40,6 +40,10 @@ def add_commands(commands: parsing.Commands) -> None:
         metavar="NAME=VALUE",
         help="change a hyperparameter of acting, such as guidance or target_return",
     )
+    parsing.add_reward_flag(parser)
+    parser.add_argument(
+        "--forget", action="store_true", help="clear an in-context memory between episodes"
+    )
     parser.add_argument("--json", action="store_true", help="print every return, as JSON")
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="record an episode: .gif, .webp or .mp4"
@@ -88,8 +92,11 @@ def report(run: Run) -> int:
         print(f"Diverged: {record.divergence}. Try a lower learning rate.")
     elif record.evaluation:
         print(_describe(record.evaluation))
+    elif record.by_reward:
+        print(*(f"{name}. {_describe(each)}" for name, each in record.by_reward.items()), sep="\n")
     else:
-        print(f"Trained for {record.updates:,} updates. With no environment there is no score.")
+        lacking = "reward (--rewards gives some)" if record.environment else "environment"
+        print(f"Trained for {record.updates:,} updates. With no {lacking} there is no score.")
     if record.status == "stopped":
         print(f"Stopped at update {record.updates:,} of {record.planned_updates:,}.")
     if record.evaluation and record.environment and record.environment.comparability:
@@ -101,8 +108,8 @@ def report(run: Run) -> int:
 
 def evaluate(arguments: argparse.Namespace) -> None:
     is_onnx = Path(arguments.run).suffix.lower() == ".onnx"
-    if is_onnx and (arguments.video or arguments.set):
-        raise OffbenchError("--video and --set need a run, and not an ONNX file.")
+    if is_onnx and (arguments.video or arguments.set or arguments.reward or arguments.forget):
+        raise OffbenchError("--video, --set, --reward and --forget need a run, not an ONNX file.")
     elsewhere = is_onnx or arguments.dataset or arguments.suite or arguments.save_as
     evaluation = _by_dataset(arguments, is_onnx) if elsewhere else _as_recorded(arguments)
     print(evaluation.model_dump_json(indent=2) if arguments.json else _describe(evaluation))
@@ -111,8 +118,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
 def _by_dataset(arguments: argparse.Namespace, is_onnx: bool) -> Evaluation:
     from offbench.sweep.elsewhere import evaluate
 
-    if arguments.video:
-        raise OffbenchError("--video films the run's own environment, or that of --env.")
+    if arguments.video or arguments.reward:
+        raise OffbenchError("--video and --reward are for the run's own environment, or --env.")
     names = "episodes suite save_as updates out overwrite env env_kwargs reference_returns"
     keywords = {name: getattr(arguments, name) for name in [*names.split(), "allow_entry_points"]}
     policy = arguments.run if is_onnx else _policy(arguments)
@@ -121,28 +128,32 @@ def _by_dataset(arguments: argparse.Namespace, is_onnx: bool) -> Evaluation:
 
 def _as_recorded(arguments: argparse.Namespace) -> Evaluation:
     from offbench.deploy import video
+    from offbench.deploy.rewards import give_reward
     from offbench.envs.choice import Choice
     from offbench.evaluation.rescore import environment_for, final_seeds, rescore
 
     if arguments.video:
         video.prepare_for_video(arguments.video)
     policy, allowed = _policy(arguments), arguments.allow_entry_points
+    reward = give_reward(policy, arguments.reward) if arguments.reward else None
     choice = Choice.of(arguments.env, arguments.env_kwargs, arguments.reference_returns)
     if arguments.video:
         environment = environment_for(policy, choice, allowed)
         (first,) = final_seeds(policy, environment, arguments.seed, 1)
         total = video.record_video(policy, environment, first, arguments.video, allowed)
         print(f"Wrote {arguments.video}: an episode with a return of {total:.1f}.", file=sys.stderr)
-    return rescore(policy, choice, arguments.episodes, arguments.seed, allowed)
+    return rescore(policy, choice, arguments.episodes, arguments.seed, allowed, reward)
 
 
 def _policy(arguments: argparse.Namespace) -> Policy:
     from offbench.evaluation.policy import load_policy
 
     changes = {k.replace("-", "_"): v for k, v in parsing.pairs("--set", arguments.set).items()}
-    return load_policy(
+    policy = load_policy(
         arguments.run, algorithm=arguments.algorithm, device=arguments.device, changes=changes
     )
+    policy.forgets = arguments.forget
+    return policy
 
 
 def _describe(evaluation: Evaluation) -> str:
@@ -153,7 +164,11 @@ def _describe(evaluation: Evaluation) -> str:
     spread = f" ± {statistics.stdev(returns):.1f}" if len(returns) > 1 else ""
     cost = f" and cost {statistics.fmean(evaluation.costs):.1f}" if evaluation.costs else ""
     mean = evaluation.mean_return
-    return f"{score}: return {mean:.1f}{spread}{cost} over {len(returns)} episodes."
+    said = f"{score}: return {mean:.1f}{spread}{cost} over "
+    if not (curve := evaluation.by_episode):
+        return f"{said}{len(returns)} episodes."
+    course = " ".join(f"{value:.3g}" for value in curve)
+    return f"{said}the later half of {len(returns)} lifetimes.\nBy episode: {course}"
 
 
 def _print_help(source: Any) -> None:

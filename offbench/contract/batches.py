@@ -142,6 +142,15 @@ class Data(Protocol):
     def returns_to_go(self, rows: Rows, discount: float = 1.0) -> Tensor:
         """To the episode's end, including the step's own reward."""
 
+    def across_episodes(self, rows: Rows, length: int) -> tuple[Rows, Tensor]:
+        """As `rows.window(length)`, but it runs on into the next episodes of the same history."""
+
+    def earlier_episodes(self, rows: Rows, count: int) -> tuple[Rows, Tensor]:
+        """On a new last axis, the first steps of `count` episodes, ending with each row's own.
+
+        Before the history's start its first episode is repeated, and the second result is False.
+        """
+
     def goal_rows(
         self,
         rows: Rows,  # of one axis

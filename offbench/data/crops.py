@@ -25,6 +25,12 @@ class Cropped(Recipes):
     def returns_to_go(self, rows: Rows, discount: float = 1.0) -> Tensor:
         return self._data.returns_to_go(rows, discount)
 
+    def across_episodes(self, rows: Rows, length: int) -> tuple[Rows, Tensor]:
+        return self._data.across_episodes(rows, length)
+
+    def earlier_episodes(self, rows: Rows, count: int) -> tuple[Rows, Tensor]:
+        return self._data.earlier_episodes(rows, count)
+
     def demonstrations(self, batch_size: int) -> Pairs:
         batch = self._data.demonstrations(batch_size)
         return Pairs(observations=self._crop(batch.observations), actions=batch.actions)

@@ -167,11 +167,13 @@ class Dataset:
         return np.repeat(episodes, self.lengths)
 
     def select(self, episodes: np.ndarray) -> Dataset:
-        """The episodes that are true in the mask."""
-        rows, probabilities = self.rows_of(episodes), self.action_probabilities
+        """The episodes that are true in a mask, or those of some indices, in that order."""
+        lengths, probabilities = self.lengths[episodes], self.action_probabilities
+        moves = self.ends[episodes] - np.cumsum(lengths)
+        rows = np.arange(lengths.sum()) + np.repeat(moves, lengths)
         kept: dict[str, Any] = {name: getattr(self, name)[rows] for name in STEP_ARRAYS}
         kept |= {name: getattr(self, name)[episodes] for name in EPISODE_ARRAYS}
-        kept["ends"] = np.cumsum(self.lengths[episodes])
+        kept["ends"] = np.cumsum(lengths)
         lacking = None if self.without_actions is None else self.without_actions[episodes]
         return replace(
             self,
@@ -253,7 +255,7 @@ class Dataset:
             part.pixels(self.final_images.get(part.name), self.episodes)
         return self
 
-    def extra(self, name: str) -> np.ndarray:
+    def extra(self, name: str, gaps: bool = False) -> np.ndarray:
         """One of `extras`, fit to train on."""
         if name not in self.extras:
             raise OffbenchError(
@@ -261,7 +263,8 @@ class Dataset:
                 f"rewards, it has: {', '.join(self.extras) or 'nothing'}."
             )
         values = self.extras[name]
-        _require_finite(self.origin.id, values, [name] * math.prod(values.shape[1:]), "row")
+        if not gaps:
+            _require_finite(self.origin.id, values, [name] * math.prod(values.shape[1:]), "row")
         if name == DURATION and (values.size != self.steps or values.min() < 0):
             raise OffbenchError(
                 f"The {name} of {self.origin.id} must be one number at each step, and not negative."

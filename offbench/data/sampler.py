@@ -12,6 +12,7 @@ from torch import Tensor
 
 from offbench.contract.batches import Pairs, Rows
 from offbench.data.dataset import Dataset
+from offbench.data.histories import history_bounds
 from offbench.data.recipes import Recipes
 from offbench.data.statistics import best_episodes, returns_to_go
 from offbench.data.units import Units
@@ -93,6 +94,19 @@ class Sampler(Recipes):
         weight = count if discount == 1 else (1 - discount**count) / (1 - discount)
         return raw * self._units.reward_scale + weight * self._units.reward_shift
 
+    def across_episodes(self, rows: Rows, length: int) -> tuple[Rows, Tensor]:
+        last = self._take("histories", rows.episodes, history_bounds)[..., 1:]
+        wanted = rows.index.unsqueeze(-1) + torch.arange(length, device=last.device)
+        index = torch.minimum(wanted, self._take("ends", last) - 1)
+        episodes = torch.searchsorted(self._table("ends", attrgetter("ends")), index, right=True)
+        return self._rows(index, episodes), index == wanted
+
+    def earlier_episodes(self, rows: Rows, count: int) -> tuple[Rows, Tensor]:
+        first = self._take("histories", rows.episodes, history_bounds)[..., :1]
+        wanted = rows.episodes.unsqueeze(-1) + torch.arange(1 - count, 1, device=first.device)
+        episodes = torch.maximum(wanted, first)
+        return self._rows(self._take("starts", episodes), episodes), episodes == wanted
+
     def _stacked(self, latest: Tensor, rows: Rows, back: int) -> Tensor:
         """`latest`, and then the frames before it, which begin `back` steps before `rows`."""
         if self._units.frames == 1:
@@ -123,8 +137,7 @@ class Sampler(Recipes):
         return self._tables[key]
 
     def _rows(self, index: Tensor, episodes: Tensor) -> Rows:
-        bounds = self._table("bounds", episode_bounds)
-        return Rows(index, episodes, *bounds.index_select(0, episodes).unbind(1))
+        return Rows(index, episodes, *self._take("bounds", episodes, episode_bounds).unbind(-1))
 
     def _draw(self, count: int, transitions: bool, top_fraction: float) -> tuple[Tensor, Tensor]:
         if (key := (transitions, top_fraction)) not in self._pools:

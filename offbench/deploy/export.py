@@ -23,7 +23,7 @@ from offbench.agent import Info, Memory, Step
 from offbench.contract.info import BRIGHTEST
 from offbench.contract.spaces import ACTION_MASK
 from offbench.deploy.onnx_policy import METADATA_KEY
-from offbench.evaluation.policy import Policy
+from offbench.evaluation.policy import NO_REWARD, Policy
 from offbench.run.graph.trace import first_line
 from offbench.support import devices, randomness
 from offbench.support.errors import OffbenchError
@@ -115,9 +115,10 @@ class _Graph(nn.Module):
     def _act(self, inputs: dict[str, Tensor], memory: Memory) -> Tensor:
         units, space = self.policy.units, self.policy.agent.info.action_space
         latest = units.observations(_joined("observation", inputs))
+        earned = units.earned(inputs["reward"])
         step = Step(
             observations=units.stacked(latest, inputs["timestep"], memory),
-            rewards=units.earned(inputs["reward"]) * (inputs["timestep"] > 0),
+            rewards=earned if self.policy.agent.in_context else earned * (inputs["timestep"] > 0),
             timesteps=inputs["timestep"],
             exporting=True,
             goals=units.goals(_joined("goal", inputs)) if self.policy.agent.takes_goals else None,
@@ -159,6 +160,8 @@ def export(policy: Policy, out: Path, batch: int = 1) -> dict[str, tuple[int, ..
         import onnxscript  # noqa: F401
     except ImportError:
         raise OffbenchError("Exporting needs: pip install onnx onnxscript onnxruntime") from None
+    if policy.lacks_reward:
+        raise OffbenchError(NO_REWARD)
     info = policy.agent.info
     with devices.threads(1), randomness.seeded(0, devices.CPU), torch.no_grad():
         try:
@@ -182,6 +185,8 @@ def export(policy: Policy, out: Path, batch: int = 1) -> dict[str, tuple[int, ..
     }
     if environment := policy.header.environment:
         described["environment"] = environment.model_dump(mode="json")
+    if policy.agent.in_context:
+        described["in_context"] = True  # so its memory is kept from one episode to the next
     if images := info.observation_space.images:
         described["images"] = {image.name: image.shape for image in images}
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(described)})

@@ -49,6 +49,9 @@ class OnnxPolicy:
     def reset(self) -> None:
         self.timestep, self.memory = 0, dict[str, np.ndarray]()
 
+    def next_episode(self) -> None:
+        self.timestep, self.memory = 0, self.memory if self.described.get("in_context") else {}
+
     def __call__(self, observation: Any, reward: float, goal: Any, action_mask: Any) -> np.ndarray:
         first = "observation" if self.described else next(iter(self.inputs))
         given = self._named(first, observation) | {"reward": reward, "timestep": self.timestep}

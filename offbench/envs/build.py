@@ -45,7 +45,7 @@ def named_by_user(name: str | Callable[..., Any]) -> Environment:
         return _register(name)
     module_name, _, env_id = name.rpartition(":")
     if module_name:
-        module = _import(module_name, name)
+        module = import_for_user(module_name, name)
         if env_id not in gym.registry and callable(factory := getattr(module, env_id, None)):
             return _register(factory, f"{module_name}.{env_id}")
         _registered_by[env_id] = module_name
@@ -56,7 +56,7 @@ def named_by_user(name: str | Callable[..., Any]) -> Environment:
     return Environment(id=env_id, max_episode_steps=spec.max_episode_steps)
 
 
-def _import(module: str, name: str) -> ModuleType:
+def import_for_user(module: str, name: str) -> ModuleType:
     """The current folder comes last, so that a stray file there hides no library."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
@@ -64,7 +64,7 @@ def _import(module: str, name: str) -> ModuleType:
         with local_imports.importing(local_imports.find_helpers([module])):
             return importlib.import_module(module)
     except (ImportError, TypeError) as error:
-        raise OffbenchError(f"Cannot import {module} for --env {name}: {error}.") from error
+        raise OffbenchError(f"Cannot import {module} for {name}: {error}.") from error
 
 
 def _register(factory: Callable[..., Any], env_id: str | None = None) -> Environment:

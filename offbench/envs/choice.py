@@ -40,7 +40,7 @@ class Choice:
             )
         if type(limit := given.get(LIMIT, 1)) is not int or limit < 1:
             raise OffbenchError(f"{LIMIT} must be a positive whole number, not {limit!r}.")
-        return cls(env, json.loads(json.dumps(given)), _references(reference_returns))
+        return cls(env, json.loads(json.dumps(given)), references_of(reference_returns))
 
     def applied_to(self, environment: Environment) -> Environment:
         """Reference returns and published scores hold only for the arguments that they had."""
@@ -100,7 +100,7 @@ def _value(text: str) -> Any:
     return text
 
 
-def _references(given: Any) -> References | None:
+def references_of(given: Any) -> References | None:
     if given is None:
         return None
     try:

@@ -48,6 +48,15 @@ class Wrapper(Model):
     kwargs: dict[str, Any] = {}
 
 
+class Reward(Model):
+    """A function that pays in place of the environment. Nothing is ever imported by this name."""
+
+    name: str
+    function: str
+    code: Code
+    references: References | None = None
+
+
 class Environment(Model):
     """Plain data: `offbench.envs.build` decides whether the code that it names may run."""
 
@@ -65,7 +74,18 @@ class Environment(Model):
     scored_by_success: bool = Field(default=False, exclude_if=lambda scored: not scored)
     # The task's own test starts. A final evaluation plays them before any of the run's.
     test_seeds: tuple[int, ...] = Field(default=(), exclude_if=lambda seeds: not seeds)
+    # So many episodes are played at each task: the first is seeded, and the rest are not.
+    lifetime: PositiveInt | None = Field(default=None, exclude_if=lambda count: count is None)
+    # In place of `tasks`, the values of `task_id`. They were held out from training.
+    task_ids: tuple[int, ...] = Field(default=(), exclude_if=lambda ids: not ids)
+    rewards: tuple[Reward, ...] = Field(default=(), exclude_if=lambda rewards: not rewards)
     code: Code | None = Field(default=None, exclude_if=lambda code: code is None)  # if a user's
+
+    def paying(self, reward: Reward) -> Environment:
+        """The task that one of its `rewards` sets."""
+        return self.replace(
+            rewards=(reward,), references=reward.references, scored_by_success=False
+        )
 
 
 _DOMAINS = {

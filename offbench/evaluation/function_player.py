@@ -32,6 +32,9 @@ class FunctionPlayer:
         if hasattr(owner, "reset"):
             owner.reset()
 
+    def next_episode(self) -> None:
+        getattr(getattr(self.function, "__self__", self.function), "next_episode", self.reset)()
+
     def choose(self, episodes: Sequence[LiveEpisode]) -> Sequence[Any]:
         def given(name: str) -> Any:
             values = [getattr(episode, name) for episode in episodes]

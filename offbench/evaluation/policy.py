@@ -33,6 +33,7 @@ from offbench.support.schema import Model
 
 POLICY_FILE = "policy.safetensors"
 _HEADER_KEY = "offbench"
+NO_REWARD = "This policy has been told no reward. Give one with --reward, or `set_reward`."
 
 
 class NonFiniteAction(OffbenchError):
@@ -67,6 +68,7 @@ class Policy(nn.Module):
         )
         if base:
             agent.base = base.agent.requires_grad_(False).eval()
+        self.forgets = False  # between episodes, though it could remember
         self.reset()
 
     @property
@@ -80,6 +82,42 @@ class Policy(nn.Module):
     def reset(self) -> None:
         self._memory: Memory = {}
         self._timestep = 0
+
+    def next_episode(self) -> None:
+        """As `reset`, but an in-context policy keeps its memory. Give `act` the last reward."""
+        self._memory = self._memory if self.agent.in_context and not self.forgets else {}
+        self._timestep = 0
+
+    @property
+    def lacks_reward(self) -> bool:
+        """Whether it is a zero-shot policy that has not been told what to do."""
+        return self.agent.zero_shot and not self.agent.get_buffer("labelled.rewards").any()
+
+    def set_reward(self, rewards: Any, observations: Any = None) -> None:
+        """Tell a zero-shot policy what to do, with no more training.
+
+        `rewards` is a function of an array of flat observations, or one number for arriving at
+        each of `observations`.
+        """
+        from offbench.envs.rewards import paid
+
+        if not self.agent.zero_shot:
+            raise OffbenchError(f"{self.header.algorithm.name} cannot take a new reward.")
+        kept, labels = map(self.agent.get_buffer, ["labelled.observations", "labelled.rewards"])
+        if observations is None:
+            raw = kept * self.units.observation_scale + self.units.observation_mean
+            values = paid(rewards, raw.cpu().numpy())
+        else:
+            flat = self.agent.info.observation_space.flatten(observations, len(rewards), np.float64)
+            picks = np.linspace(0, len(flat), len(kept), endpoint=False).astype(int)
+            values = paid(lambda _: rewards, flat)[picks]
+            kept.copy_(self.units.observations(torch.tensor(flat[picks], device=self.device)))
+        if not np.ptp(values):
+            raise OffbenchError(
+                f"That reward is {values[0]:g} at all {len(kept):,} states, so it prefers nothing."
+            )
+        labels.copy_(torch.from_numpy(values / np.abs(values).max()))
+        self.reset()
 
     @property
     def remembers(self) -> bool:
@@ -97,6 +135,8 @@ class Policy(nn.Module):
         if bool(self.agent.info.observation_space.appended_mask) != (action_mask is not None):
             needs = "needs an" if action_mask is None else "was not trained to take an"
             raise OffbenchError(f"This policy {needs} action_mask beside each observation.")
+        if self.lacks_reward:
+            raise OffbenchError(NO_REWARD)
         if goal is not None and not self.agent.takes_goals:
             raise OffbenchError(f"{self.header.algorithm.name} takes no goal.")
         if goal is None and isinstance(observation, Mapping):
@@ -134,9 +174,11 @@ class Policy(nn.Module):
         rewards: Sequence[float],
         explore: bool = False,
         goals: np.ndarray | None = None,
+        ended: Sequence[bool] = (),
     ) -> list[Any]:
         """One action for each row of `flat`: episodes that began at the same `reset()`."""
-        info = self.agent.info
+        info, lasting = self.agent.info, self.agent.in_context
+        before = {k: v.clone() for k, v in self._memory.items()} if lasting and any(ended) else {}
         if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):
             raise OffbenchError("The policy was given an observation or reward that is not finite.")
         earned = self.units.earned(torch.tensor(rewards, dtype=torch.float64, device=self.device))
@@ -144,7 +186,7 @@ class Policy(nn.Module):
         timesteps = torch.full((len(flat),), self._timestep, device=self.device)
         step = Step(
             observations=self.units.stacked(latest, timesteps, self._memory),
-            rewards=earned if self._timestep else torch.zeros_like(earned),
+            rewards=earned if self._timestep or lasting else torch.zeros_like(earned),
             timesteps=timesteps,
             goals=self._goals(goals) if self.agent.takes_goals else None,
         )
@@ -152,6 +194,9 @@ class Policy(nn.Module):
             choose = self.agent.explore if explore else self.agent.act
             actions = self._checked(choose(step, self._memory), len(flat))
         actions = self.units.allowed(actions, latest)
+        for name, values in before.items():  # an episode that waits for the rest learns nothing
+            waits = torch.tensor(ended, device=self.device).view(-1, *[1] * (values.ndim - 1))
+            self._memory[name] = torch.where(waits, values, self._memory[name])
         self._timestep += 1
         if (space := info.action_space).values is not None:
             chosen = [space.values[index] for index in actions.tolist()]

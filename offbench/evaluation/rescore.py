@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 
 from offbench.envs.choice import Choice
 from offbench.envs.description import Environment
 from offbench.envs.matching import choose_environment, fitted_actions
 from offbench.envs.trying import play_at_random
-from offbench.evaluation.policy import Policy
-from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
+from offbench.evaluation.policy import NO_REWARD, Policy
+from offbench.evaluation.rollout import Stream, episode_seeds, evaluate, evaluate_on
 from offbench.protocol.scores import Evaluation
 from offbench.support import devices
 from offbench.support.errors import OffbenchError
@@ -23,6 +24,8 @@ def environment_for(
     environment = choose_environment(policy.header.environment, env)
     if environment is None:
         raise OffbenchError("This policy was trained without an environment. Name one with --env.")
+    if own := policy.header.environment:
+        environment = environment.replace(lifetime=own.lifetime, task_ids=own.task_ids)
     return fitted_to(policy, environment, allow_entry_points)
 
 
@@ -56,10 +59,17 @@ def rescore(
     episodes: int | None = None,
     seed: int | None = None,
     allow_entry_points: bool = False,
+    reward: Callable | None = None,
 ) -> Evaluation:
     """With the defaults, these are the episodes of the run's own record."""
     header = policy.header
     environment = environment_for(policy, env, allow_entry_points)
     seeds = final_seeds(policy, environment, seed, episodes or header.episodes)
     with devices.threads(1):
+        if reward:
+            references = env.references if isinstance(env, Choice) else None
+            plain = environment.replace(scored_by_success=False, references=references)
+            return evaluate_on(reward, policy, plain, seeds, allow_entry_points)
+        if policy.lacks_reward:
+            raise OffbenchError(NO_REWARD)
         return evaluate(policy, environment, seeds, allow_entry_points)

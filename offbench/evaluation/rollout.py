@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from enum import IntEnum
@@ -57,6 +58,7 @@ def evaluate(
     seeds: Sequence[int],
     allow_entry_points: bool = False,
     on_step: Callable[[], None] = lambda: None,
+    wrap: Callable[[Any], Any] = lambda env: env,
 ) -> Evaluation:
     """It draws from a random stream of its own, so evaluating never changes training.
 
@@ -67,8 +69,25 @@ def evaluate(
         threaded = partial(stepping, policy=policy)
         player = PolicyPlayer(policy)
         return score(
-            player, environment, seeds, allow_entry_points, LARGEST_BATCH, on_step, threaded
+            player, environment, seeds, allow_entry_points, LARGEST_BATCH, on_step, threaded, wrap
         )
+
+
+def evaluate_on(
+    reward: Callable,
+    policy: Policy,
+    environment: Environment,
+    seeds: Sequence[int],
+    allow_entry_points: bool = False,
+) -> Evaluation:
+    """By a function of the observation, which a zero-shot policy is told first."""
+    from offbench.envs.rewards import Rewarded
+
+    if policy.agent.zero_shot:
+        policy = copy.deepcopy(policy)
+        policy.set_reward(reward)
+    wrap = partial(Rewarded, function=reward, flatten=policy.flatten)
+    return evaluate(policy, environment, seeds, allow_entry_points, wrap=wrap)
 
 
 def score(
@@ -79,6 +98,7 @@ def score(
     at_once: int,
     on_step: Callable[[], None] = lambda: None,
     stepper: Callable[[Sequence[Any]], AbstractContextManager] = lambda envs: nullcontext(in_turn),
+    wrap: Callable[[Any], Any] = lambda env: env,
 ) -> Evaluation:
     from offbench.envs.build import make_env
 
@@ -87,21 +107,30 @@ def score(
     played: list[LiveEpisode] = []
     with ExitStack() as stack:
         envs = [
-            stack.enter_context(make_env(environment, allow_entry_points)) for _ in seeds[:at_once]
+            wrap(stack.enter_context(make_env(environment, allow_entry_points)))
+            for _ in seeds[:at_once]
         ]
         advance = stack.enter_context(stepper(envs))
-        successes = []
+        successes, lifetimes = [], []
         while len(played) < len(seeds):
             batch = [
                 LiveEpisode(env, seeds[number], task_of(environment, number))
                 for env, number in zip(envs, range(len(played), len(seeds)), strict=False)
             ]
-            play(player, batch, on_step=on_step, advance=advance)
+            totals: list[list[float]] = []
+            for _ in range(environment.lifetime or 1):
+                batch = [episode.following() for episode in batch] if totals else batch
+                play(player, batch, on_step=on_step, advance=advance, follows_on=bool(totals))
+                totals.append([episode.total for episode in batch])
+            lifetimes.append(totals)
             played += batch
             if environment.scored_by_success:  # now, as an environment may reuse its `info`
                 successes += [_success(episode, environment) for episode in batch]
-    returns, lengths = [e.total for e in played], [e.steps for e in played]
+    table = np.hstack(lifetimes)  # (episodes of a lifetime, lifetimes)
+    returns, lengths = table[len(table) // 2 :].mean(0).tolist(), [e.steps for e in played]
     evaluation = Evaluation.of(returns, lengths, environment, successes or None)
+    if len(table) > 1:
+        evaluation = evaluation.replace(by_episode=tuple(table.mean(1).tolist()))
     costs = tuple(episode.cost or 0.0 for episode in played)
     if all(episode.cost is None for episode in played) or not np.isfinite(costs).all():
         return evaluation

@@ -22,7 +22,7 @@ SUCCESS_KEYS = ("success", "is_success")
 class LiveEpisode:
     """One episode, as far as it has come. Making it resets the environment."""
 
-    def __init__(self, env: Any, seed: int, task: int | None = None) -> None:
+    def __init__(self, env: Any, seed: int | None, task: int | None = None) -> None:
         self.env, self.task = env, task
         options = {} if task is None else {"options": {"task_id": task}}
         self.observation, self.info = env.reset(seed=seed, **options)
@@ -32,6 +32,12 @@ class LiveEpisode:
         self.cost: float | None = None  # the sum of `info["cost"]`, once a step has given one
         self.steps = 0
         self.terminated = self.truncated = False
+
+    def following(self) -> LiveEpisode:
+        """Another episode at the same task. Its `reward` starts as this one's last."""
+        episode = LiveEpisode(self.env, None, self.task)
+        episode.reward = self.reward
+        return episode
 
     @property
     def ended(self) -> bool:
@@ -87,9 +93,10 @@ def play(
     most_steps: int | None = None,
     on_step: Callable[[], None] = lambda: None,
     advance: Callable[[Moves], None] = in_turn,
+    follows_on: bool = False,
 ) -> None:
     """Play new episodes side by side. `watch` sees each at its start, and after every step."""
-    player.reset()
+    getattr(player, "next_episode", player.reset)() if follows_on else player.reset()
     for episode in episodes:
         watch(episode)
     taken = 0
@@ -105,6 +112,8 @@ def play(
 
 def task_of(environment: Environment, episode: int) -> int | None:
     """Episodes, counted from 0, take turns at the environment's tasks."""
+    if ids := environment.task_ids:
+        return ids[episode % len(ids)]
     return episode % environment.tasks + 1 if environment.tasks else None
 
 
@@ -116,6 +125,9 @@ class PolicyPlayer:
         self.policy.reset()
         self._observations: dict[int, np.ndarray] = {}
         self._goals: dict[int, np.ndarray] = {}
+
+    def next_episode(self) -> None:
+        self.policy.next_episode()
 
     def choose(self, episodes: Sequence[LiveEpisode]) -> Sequence[Any]:
         appended = self.policy.agent.info.observation_space.appended_mask
@@ -131,4 +143,5 @@ class PolicyPlayer:
             [0.0 if episode.ended else episode.reward for episode in episodes],
             self.explore,
             np.concatenate([*self._goals.values()]) if self._goals else None,
+            [episode.ended for episode in episodes],
         )

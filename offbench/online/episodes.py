@@ -1,12 +1,15 @@
 """The data of a run that goes on online: its own new episodes, perhaps mixed with the logged ones.
 
-An episode is played whole, and then as many updates are taken as it had steps. So a checkpoint
+An episode is played whole, and then the updates for its steps are taken. So a checkpoint
 never holds half an episode, and needs nothing of the simulator's state.
 """
 
 from __future__ import annotations
 
+import shutil
 import statistics
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +17,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from offbench.contract.spaces import ACTION_MASK
 from offbench.data.actions import index_actions
 from offbench.data.episodes import Episode, from_episodes
+from offbench.data.joining import join
 from offbench.data.origin import Origin
 from offbench.evaluation.policy import Policy
 from offbench.evaluation.recorder import Recorder
@@ -28,10 +33,13 @@ from offbench.protocol.record import OnlineOutcome
 from offbench.run.checkpoint import History
 from offbench.run.spec import Spec
 
+EPISODES_FOLDER = "episodes"
+
 
 def go_online(spec: Spec, policy: Policy) -> OnlineData:
     assert spec.parent
-    policy.load_state_dict(inherited_weights(spec.parent), strict=False)
+    if spec.online and not spec.online.fresh:
+        policy.load_state_dict(inherited_weights(spec.parent), strict=False)
     return OnlineData(spec, policy)
 
 
@@ -58,7 +66,7 @@ class OnlineData(GrowingSampler):
         """Play until the step that the next update answers to has been taken."""
         for stored in history.episodes[self.episodes :]:  # those of a checkpoint
             self._take_in(stored)
-        while self.added_steps <= history.step + self.online.warmup_steps:
+        while self.added_steps <= self.online.steps_by(history.step):
             history.episodes.append(self._play())
             self._take_in(history.episodes[-1])
 
@@ -70,6 +78,29 @@ class OnlineData(GrowingSampler):
         )
         lengths = tuple(len(episode["rewards"]) for episode in whole)
         return OnlineOutcome(returns=tuple(returns), lengths=lengths, regret=regret)
+
+    def keep_episodes(self, folder: Path) -> None:
+        """As a dataset in the environment's own units, which `--pool` or any command can read."""
+        from offbench.catalog.minari.writer import choose_id, write_minari
+
+        played, info = join(self._pieces[-self.episodes :]), self.policy.agent.info
+        seen, width = info.observation_space, info.observation_space.size
+        width -= seen.appended_mask
+        masks = {ACTION_MASK: played.observations[:, width:]} if seen.appended_mask else {}
+        environment = self.environment.replace(code=None)
+        dataset = replace(
+            played,
+            observations=played.observations[:, :width],
+            final_observations=played.final_observations[:, :width],
+            rewards=played.rewards + np.float64(info.reward_offset),
+            truncated=~played.terminated,
+            extras={**played.extras, **masks},
+            observation_space=seen.replace(masked=False, appended_mask=0),
+            action_space=self.spec.task.dataset.action_space,
+            origin=Origin(id=choose_id("online", folder), environment=environment),
+        )
+        shutil.rmtree(folder / EPISODES_FOLDER, ignore_errors=True)
+        write_minari(dataset, dataset.origin.id, folder / EPISODES_FOLDER, "Played while learning.")
 
     def _take_in(self, stored: dict[str, Any]) -> None:
         info, length = self.policy.agent.info, len(stored["rewards"])

@@ -66,6 +66,11 @@ def of_benchmark(data: str, environment: Environment | None) -> Key:
         return key
     facts = {name: value for name, value in environment if name not in _BESIDE_THE_POINT}
     facts["code"] = environment.code or ANY
+    for reward in facts.pop("rewards"):
+        facts |= {
+            f"reward {reward.name}": reward.code,
+            f"scale of {reward.name}": reward.references,
+        }
     return key | {f"the environment's {name}": value for name, value in facts.items()}
 
 
@@ -119,4 +124,4 @@ def _fuller(known: Any, other: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    return "not set" if value is None else str(value)
+    return "not set" if value is None else "given" if isinstance(value, Code) else str(value)

@@ -27,7 +27,7 @@ Steps = tuple[Migration, ...]  # the first takes version 1 to 2
 
 RECORD: Steps = (_record_states_its_arithmetic, only_additions, only_additions)
 RUN: Steps = (_run_has_its_first_settings, only_additions, _run_names_its_flags)
-SUITE: Steps = (only_additions, only_additions)
+SUITE: Steps = (only_additions, only_additions, only_additions)
 POLICY: Steps = (only_additions, only_additions, only_additions)
 CHECKPOINT: Steps = ()
 ENTRY: Steps = (only_additions,)

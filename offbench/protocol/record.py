@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from offbench.code.versions import short_hash
 from offbench.envs.description import Environment
@@ -84,6 +84,8 @@ class Record(Model):
     precision: Precision = "fp32"
     deterministic: bool = True  # false if it used a GPU operator whose result may vary
     evaluation: Evaluation | None  # of the final weights; null with no environment, or diverged
+    # In its place, where the environment has `rewards`: one for each, by name.
+    by_reward: dict[str, Evaluation] = Field(default={}, exclude_if=lambda each: not each)
     curve: tuple[CurvePoint, ...]
     divergence: str | None = None
     warnings: tuple[str, ...] = ()  # runaway values, a constant policy, or over-fitting
@@ -135,6 +137,23 @@ class Record(Model):
             return 100 * statistics.fmean(self.evaluation.successes or [False])
         mean = statistics.fmean(self.evaluation.returns)
         return references.score(mean) if references else mean
+
+    def apart(self) -> list[Record]:
+        """Itself; or if it was scored on several rewards, as it stands on each."""
+        if not (self.environment and self.environment.rewards):
+            return [self]
+        return [
+            self.replace(
+                environment=self.environment.paying(reward),
+                evaluation=self.by_reward.get(reward.name),
+            )
+            for reward in self.environment.rewards
+        ]
+
+    @property
+    def reward_name(self) -> str | None:
+        rewards = self.environment.rewards if self.environment else ()
+        return rewards[0].name if len(rewards) == 1 else None
 
     def to_json(self, indent: int | None = None) -> str:
         text = json.dumps(self.model_dump(mode="json"), indent=indent, allow_nan=False)

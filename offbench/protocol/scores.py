@@ -22,6 +22,8 @@ class Evaluation(Model):
     successes: tuple[bool, ...] | None = Field(default=None, exclude_if=lambda s: s is None)
     # Each episode's sum of `info["cost"]`, where the environment gives one.
     costs: tuple[float, ...] | None = Field(default=None, exclude_if=lambda c: c is None)
+    # The mean return at each episode of a lifetime. Each of `returns` is then its later half's.
+    by_episode: tuple[float, ...] | None = Field(default=None, exclude_if=lambda c: c is None)
 
     @classmethod
     def of(

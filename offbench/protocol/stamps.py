@@ -90,8 +90,13 @@ class DataTools(Model):
     demonstrations: DatasetStamp | None = None  # imitated, or the source of the rewards
     infer_actions: bool = False
     preferences: Preferences | None = Field(default=None, exclude_if=lambda p: p is None)
+    episode_labels: str | None = Field(default=None, exclude_if=lambda name: name is None)
     # Of the policy file whose fitted model was reused.
     parent_hash: str | None = Field(default=None, exclude_if=lambda h: h is None)
+
+    @property
+    def made_rewards(self) -> bool:
+        return bool(self.demonstrations or self.preferences or self.episode_labels)
 
     @property
     def outside_input(self) -> str | None:
@@ -111,8 +116,15 @@ class DataTools(Model):
 class Online(Model):
     """How a policy was fine-tuned. Such a run is never ranked with offline ones."""
 
-    mode: Literal["mixed", "warm-start", "guided"]
+    mode: Literal["mixed", "warm-start", "guided", "rlpd"]
     steps: PositiveInt  # in the environment
     warmup_steps: NonNegativeInt  # of those, taken before the first update
     offline_share: float  # of each batch
     parent_hash: str  # of the policy file that it began from
+    updates_per_step: PositiveInt = 1
+    fresh: bool = False  # whether it began from new weights, and not from that policy's
+    pool: tuple[DatasetStamp, ...] = ()  # the episodes of earlier runs, which joined the log
+
+    def steps_by(self, updates: int) -> int:
+        """Those in the environment that so many updates answer to."""
+        return self.warmup_steps + updates // self.updates_per_step

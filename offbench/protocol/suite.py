@@ -42,6 +42,9 @@ class SuiteDataset(Model):
     reference_returns: tuple[float, float] | None = None  # those that score 0 and 100
     episodes: PositiveInt = 10
     reading: dict[str, Any] = {}  # for a file: keywords of `load_dataset`, such as layout
+    lifetime: PositiveInt | None = None  # these three are as the flags of `offbench train`
+    held_out_tasks: tuple[int, ...] = ()
+    rewards: dict[str, Any] = {}  # each is a column of the table
 
     @model_validator(mode="after")
     def _check_environment(self) -> SuiteDataset:
@@ -75,7 +78,7 @@ class SuiteCell(Model):
 class Suite(Model):
     migrations = migrations.SUITE
 
-    format_version: int = 3
+    format_version: int = 4
     name: str = Field(pattern=r"^\w[\w.-]*$")
     version: PositiveInt = 1
     description: str = ""

@@ -44,6 +44,7 @@ class Column:
     dataset: str
     scored: bool  # or else its results are raw returns
     data_result: float | None  # None where the data's returns are on another scale
+    reward: str | None = None  # where a dataset has a column for each of several
 
 
 @dataclass(frozen=True)
@@ -164,9 +165,10 @@ class Board:
 
     @property
     def datasets_due(self) -> int:
-        if self.suite and self.domain:
-            return len(rungs.domains(self.suite)[self.domain])
-        return len(self.suite.datasets if self.suite else self.columns)
+        if not self.suite:
+            return len(self.columns)
+        listed = rungs.domains(self.suite)[self.domain] if self.domain else self.suite.datasets
+        return sum(len(dataset.rewards) or 1 for dataset in listed)
 
     def is_baseline(self, row: Row) -> bool:
         return self.has_baselines and YOURS not in row.name and ELSEWHERE not in row.name
@@ -207,7 +209,7 @@ def make_boards(
 
     A suite with rungs is shown at the one that is asked for, or else at a sensible one.
     """
-    records = list(records)
+    records = [each for record in records for each in record.apart()]
     shipped, boards = {_fingerprint(record) for record in baselines}, []
     for name, members in _group(records or baselines, _board_name, _suite_key)[0].items():
         stamp = None if members[0].online else members[0].suite
@@ -310,7 +312,7 @@ def _row(board: Board, name: str, cells: list[Cell], datasets: int) -> Row:
     whole = _with_shared_seeds(cells) if board.rung else cells
     seeds = {tuple(run.seed for run in cell.runs) for cell in whole}
     counted = [whole[board.columns.index(column)] for column in board.counted]
-    if len({column.dataset for column in board.columns}) < len(cells):
+    if len({(column.dataset, column.reward) for column in board.columns}) < len(cells):
         return Row(name, cells, None, "one dataset's name stands for two benchmarks")
     if len(seeds) > 1 or () in seeds or len(cells) != datasets:
         return Row(name, cells, None, "runs are missing")
@@ -403,12 +405,16 @@ def _fingerprint(record: Record) -> Hashable:
 
 
 def _column_name(record: Record) -> str:
-    name = record.dataset.id.removeprefix("offbench/")
+    name = ": ".join(
+        filter(None, [record.dataset.id.removeprefix("offbench/"), record.reward_name])
+    )
     return name if record.scored else f"{name} (raw return)"
 
 
 def _column(name: str, record: Record) -> Column:
     data, environment = record.dataset, record.environment
+    if record.reward_name:
+        return Column(name, data.id, record.scored, None, record.reward_name)
     if environment and environment.scored_by_success:
         return Column(name, data.id, True, None)
     if not (environment and environment.references):

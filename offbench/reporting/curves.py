@@ -15,7 +15,7 @@ def points(run: Record) -> list[CurvePoint]:
     if run.evaluation is None:
         return list(run.curve)
     score = None if run.evaluation.score is None else run.result
-    step = run.updates + (run.online.warmup_steps if run.online else 0)
+    step = run.online.steps_by(run.updates) if run.online else run.updates
     last = CurvePoint(step=step, mean_return=fmean(run.evaluation.returns), score=score)
     return [*(point for point in run.curve if point.step < step), last]
 

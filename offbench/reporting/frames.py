@@ -27,7 +27,7 @@ def load_results(path: str | os.PathLike[str] | None = None, curves: bool = Fals
     import pandas as pd
 
     records = baselines() if path is None else find_records(Path(path).expanduser())
-    runs = [_flat(record) for record in records]
+    runs = [_flat(each) for record in records for each in record.apart()]
     return pd.DataFrame([point for run in runs for point in _points(run)] if curves else runs)
 
 
@@ -45,6 +45,7 @@ def _flat(record: Record) -> dict[str, Any]:
         "suite": record.suite and record.suite.name,
         "entry": record.entry,
         "dataset": record.dataset.id,
+        **({"reward": record.reward_name} if record.reward_name else {}),
         "seed": record.seed,
         "score": record.result if record.scored else None,
         "mean_return": sum(returns) / len(returns) if returns else None,

@@ -14,13 +14,14 @@ from offbench.code.algorithm_files import Algorithm
 from offbench.data.dataset import Dataset
 from offbench.data.info import describe
 from offbench.logs.comparisons import Comparisons, read_comparisons
-from offbench.protocol.stamps import DatasetStamp, DataTools, Preferences
+from offbench.protocol.stamps import DataTools, Preferences
 from offbench.run.options import Options
-from offbench.run.task import Task
+from offbench.run.task import Task, stamp_of
 from offbench.support import devices, randomness
 from offbench.support.errors import OffbenchError
 from offbench.support.files import sha256
 from offbench.transforms.demonstrations import with_demonstrations
+from offbench.transforms.episode_labels import label_rewards, labels_of
 from offbench.transforms.inverse import infer_actions
 from offbench.transforms.preferences import preference_rewards, scripted_comparisons
 from offbench.transforms.transport import transport_rewards
@@ -38,8 +39,7 @@ def apply_data_tools(
     _require_parts(dataset, options, algorithm)
     if options.demonstrations is not None:
         good = load_dataset(options.demonstrations)
-        mean_return = float(good.returns.mean())
-        stamp = DatasetStamp(id=good.origin.id, hash=good.content_hash, mean_return=mean_return)
+        stamp = stamp_of(good)
     if good and not agent_class.takes_demonstrations:
         dataset = replace(dataset, rewards=transport_rewards(dataset, good), has_rewards=True)
     if options.infer_actions:
@@ -50,6 +50,12 @@ def apply_data_tools(
         with devices.threads(1), randomness.seeded(options.seed, devices.CPU):
             rewards, spent = preference_rewards(dataset, comparisons)
         dataset, flops = replace(dataset, rewards=rewards, has_rewards=True), flops + spent
+    if options.episode_labels:
+        labels = labels_of(dataset, options.episode_labels)
+        with devices.threads(1), randomness.seeded(options.seed, devices.CPU):
+            rewards, spent = label_rewards(dataset, labels)
+        dataset, flops = replace(dataset, rewards=rewards, has_rewards=True), flops + spent
+        dataset = dataset.in_least_precision()
     if dataset.without_actions is not None:
         log.warning("Only the episodes that have actions are cloned.")
         dataset = dataset.select(~dataset.without_actions)
@@ -69,6 +75,7 @@ def apply_data_tools(
         demonstrations=stamp,
         infer_actions=options.infer_actions,
         preferences=preferences,
+        episode_labels=options.episode_labels,
     )
     used = tools if tools != DataTools() else None
     info = describe(dataset)
@@ -91,9 +98,12 @@ def _comparisons(
 
 def _require_parts(dataset: Dataset, options: Options, algorithm: Algorithm) -> None:
     name, imitates = dataset.origin.id, algorithm.agent_class.imitates
-    made = [given for given in (options.demonstrations, options.preferences) if given is not None]
+    sources = options.demonstrations, options.preferences, options.episode_labels
+    made = [given for given in sources if given is not None]
     if len(made) > 1:
-        raise OffbenchError("Give --demonstrations or --preferences, not both.")
+        raise OffbenchError(
+            "Give only one of --demonstrations, --preferences and --episode-labels."
+        )
     for extra in algorithm.agent_class.needs_extras:
         dataset.extra(extra)
     rewarded = dataset.has_rewards or made
@@ -101,14 +111,15 @@ def _require_parts(dataset: Dataset, options: Options, algorithm: Algorithm) -> 
         raise OffbenchError(
             f"{name} has no rewards, which {'--episode-weights' if imitates else algorithm.name} "
             "needs. Name their column with `offbench data import --reward`, or make some from a "
-            "few good episodes with --demonstrations SOURCE, or with --preferences FILE."
+            "few good episodes with --demonstrations SOURCE, or with --preferences FILE or "
+            "--episode-labels COLUMN."
         )
     if dataset.without_actions is None and options.infer_actions:
         raise OffbenchError(f"Every episode of {name} has actions, so there are none to infer.")
     if (
         dataset.without_actions is not None
         and not options.infer_actions
-        and (options.preferences or not imitates)
+        and (options.preferences or options.episode_labels or not imitates)
     ):
         raise OffbenchError(
             f"{int(dataset.without_actions.sum()):,} episodes of {name} have no actions, which "

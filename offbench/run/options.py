@@ -13,6 +13,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
 )
 
 from offbench.envs.choice import Choice
@@ -35,6 +36,15 @@ class Options(Model):
     env_kwargs: Any = Field(None, description="the environment's arguments, as NAME=VALUE ...")
     reference_returns: Any = Field(
         None, description="RANDOM EXPERT: the returns that score 0 and 100"
+    )
+    rewards: Any = Field(
+        None, description="score a zero-shot method on each of these, as module:function ..."
+    )
+    lifetime: PositiveInt | None = Field(
+        None, description="episodes to play at each task (default: 1, or for in-context up to 20)"
+    )
+    held_out_tasks: tuple[int, ...] = Field(
+        (), description="task_id values to leave out of training, and to score on"
     )
     preset: str = Field("small", description="small or paper")
     steps: PositiveInt | None = Field(
@@ -82,6 +92,9 @@ class Options(Model):
     preferences: str | Path | None = Field(
         None, description="learn the rewards from a FILE of compared segments, or from scripted:N"
     )
+    episode_labels: str | None = Field(
+        None, description="learn the rewards from this COLUMN's label for each episode, or returns"
+    )
     reuse: Path | None = Field(None, description="take the fitted model of this RUN")
     infer_actions: bool = Field(
         False, description="fill in episodes that have no actions, by an inverse-dynamics model"
@@ -91,6 +104,11 @@ class Options(Model):
     allow_entry_points: bool = Field(
         False, description="let the dataset's environment call code that is not registered"
     )
+
+    @field_validator("held_out_tasks", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return str(given).split(",") if isinstance(given, str | int) else given
 
     @property
     def environment(self) -> Choice:

@@ -23,7 +23,7 @@ LARGE_OFFSET = 5.0  # standard deviations of the reward
 
 def in_harmless_units(task: Task, config: BaseConfig) -> Task:
     dataset = task.dataset
-    made_rewards = bool(task.tools and (task.tools.preferences or task.tools.demonstrations))
+    made_rewards = bool(task.tools and task.tools.made_rewards)
     own = task.info.domain == "unknown" and not is_listed(dataset.origin.id)
     offset = _reward_offset(task, config) if own and not made_rewards else 0.0
     actions = _used_bounds(dataset) if own else None

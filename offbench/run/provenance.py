@@ -67,13 +67,18 @@ def command(spec: Spec, identity: Identity) -> str:
         **options.environment.flags(),
         **spec.settings,
     }
+    if environment := spec.task.environment:
+        flags |= environment.model_dump(include={"lifetime"})
+        flags |= {"held_out_tasks": list(ids)} if (ids := environment.task_ids) else {}
+        flags |= {"rewards": [r.function for r in environment.rewards]} if options.rewards else {}
     if tools := spec.task.tools:
         flags |= tools.flags()
     words = ["offbench", "train", algorithm.name if algorithm.built_in else f"{algorithm.name}.py"]
     if spec.online:
         words = ["offbench", "finetune", "RUN", "--online-steps", str(spec.online.steps)]
         flags = {name: value for name, value in flags.items() if name not in ("preset", "steps")}
-        flags |= spec.online.model_dump(include={"mode", "warmup_steps", "offline_share"})
+        flags |= spec.online.model_dump(exclude={"steps", "parent_hash", "pool"})
+        flags |= {"pool": [each.id for each in spec.online.pool]} if spec.online.pool else {}
     stages = [flags | {"steps": steps} for steps in identity.extended_from]
     stages.append(flags | ({"stop_at": spec.last_step} if spec.last_step < spec.steps else {}))
     stages[1:] = [stage | {"extend": True} for stage in stages[1:]]
@@ -85,7 +90,7 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
     for name, value in values.items():
         if isinstance(value, bool):
             words.append(settings.flag(name if value else f"no_{name}"))
-        elif name in READ_KEYWORDS and isinstance(value, list | tuple):
+        elif name in (*READ_KEYWORDS, "rewards", "pool") and isinstance(value, list | tuple):
             words += [settings.flag(name), *map(str, value)]
         else:
             text = ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -16,11 +16,12 @@ from offbench.protocol.suite import Entry, Suite, find_entry
 from offbench.run import folder, presets
 from offbench.run.base import base_entry, is_refiner, options_for_base, takes_updates
 from offbench.run.data_tools import apply_data_tools
+from offbench.run.lifetimes import with_lifetimes
 from offbench.run.options import RESERVED, Options
 from offbench.run.own_units import in_harmless_units
 from offbench.run.reuse import Reuse, settings_when_reusing
 from offbench.run.spec import Spec
-from offbench.run.task import Task, default_episodes, load_task
+from offbench.run.task import Task, default_episodes, load_task, with_rewards
 from offbench.support.devices import enough_memory, find_device
 from offbench.support.errors import OffbenchError
 
@@ -68,7 +69,10 @@ def resolve(
     _check_flags(algorithm, None, changes)
     preset = settings.find_preset(algorithm.agent_class, options.preset)
     config, steps = settings.resolve(preset, presets.changes_for(preset, loaded, changes), changes)
-    task = apply_data_tools(loaded, options, algorithm, (reading or {}).get("encoding"))
+    task = with_lifetimes(loaded, options, algorithm.agent_class.in_context)
+    if options.rewards:
+        task = with_rewards(task, options.rewards, algorithm.agent_class)
+    task = apply_data_tools(task, options, algorithm, (reading or {}).get("encoding"))
     if reuse:
         task = replace(
             task, tools=(task.tools or DataTools()).replace(parent_hash=reuse.parent_hash)

@@ -41,7 +41,8 @@ def score(runs: Sequence[Training]) -> None:
 def _can_be_sent(run: Training) -> bool:
     spec, on_cpu = run.spec, run.trial.cpu_twin or run.spec.device.type == "cpu"
     findable = spec.algorithm.path and not callable(spec.options.env)
-    return bool(on_cpu and findable and spec.task.environment)
+    plain = not (spec.task.reward_functions or run.policy.lacks_reward)
+    return bool(on_cpu and findable and plain and spec.task.environment)
 
 
 def _send(runs: Sequence[Training], stack: ExitStack) -> dict[Training, Future[Evaluation]]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from offbench.agent import Info
+from offbench.agent import Agent, Info
 from offbench.catalog import listing
 from offbench.catalog.load import load_dataset
 from offbench.data import statistics
@@ -19,6 +20,7 @@ from offbench.data.masks import with_action_mask
 from offbench.envs.choice import Choice
 from offbench.envs.description import Environment
 from offbench.protocol.stamps import DatasetStamp, DataTools
+from offbench.support.errors import OffbenchError
 
 DEFAULT_EPISODES = {"maze": 20, "antmaze": 20, "ogbench": 25}
 
@@ -33,6 +35,7 @@ class Task:
     held_out: Dataset | None = None
     tools: DataTools | None = None
     tool_flops: int = 0
+    reward_functions: tuple[Callable, ...] = ()  # of the environment's `rewards`
     adaptations: tuple[str, ...] = ()  # what was done about its units
 
     @property
@@ -61,13 +64,35 @@ def _is_whole(stamp: DatasetStamp) -> bool:
     return load_dataset(stamp.id).content_hash == stamp.hash
 
 
+def stamp_of(dataset: Dataset) -> DatasetStamp:
+    mean = float(dataset.returns.mean())
+    return DatasetStamp(id=dataset.origin.id, hash=dataset.content_hash, mean_return=mean)
+
+
 def make_task(dataset: Dataset, env: Choice | str | None, allow_entry_points: bool = False) -> Task:
     joined = with_action_mask(_with_bounds(in_environment(dataset, env, allow_entry_points)))
     for note in statistics.notes(joined):
         log.warning("%s: %s", dataset.origin.id, note)
-    name, mean = dataset.origin.id, float(joined.returns.mean())
-    stamp = DatasetStamp(id=name, hash=dataset.content_hash, mean_return=mean)
+    stamp = stamp_of(dataset).replace(mean_return=float(joined.returns.mean()))
     return Task(joined, describe(joined), stamp)
+
+
+def with_rewards(task: Task, given: Any, agent_class: type[Agent]) -> Task:
+    """To be scored on these functions, and not on what the environment pays."""
+    from offbench.envs.rewards import named_rewards, paid
+
+    if task.environment is None:
+        raise OffbenchError("--rewards needs an --env to play in.")
+    if not agent_class.imitates:
+        raise OffbenchError(
+            f"{agent_class.__name__} learns one reward, so it cannot be scored on --rewards. "
+            "`offbench algorithms` lists the zero-shot methods."
+        )
+    rewards, functions = zip(*named_rewards(given), strict=True)
+    for function in functions:  # now, and not after training
+        paid(function, task.dataset.policy_inputs(slice(7)))
+    dataset = task.dataset.with_origin(environment=task.environment.replace(rewards=rewards))
+    return replace(task, dataset=dataset, reward_functions=functions)
 
 
 def _with_bounds(dataset: Dataset) -> Dataset:

@@ -12,7 +12,7 @@ from typing import cast
 
 from offbench.agent import Data
 from offbench.evaluation.policy import POLICY_FILE, NonFiniteAction, Policy
-from offbench.evaluation.rollout import Stream, episode_seeds, evaluate
+from offbench.evaluation.rollout import Stream, episode_seeds, evaluate, evaluate_on
 from offbench.protocol.record import RESULT_FILE, Record
 from offbench.protocol.scores import Evaluation
 from offbench.protocol.stamps import Mode
@@ -139,7 +139,7 @@ class Training:
         if bad := [name for name, mean in means.items() if not math.isfinite(mean)]:
             raise Diverged(f"{bad[0]} was {means[bad[0]]} by update {history.step}")
         if spec.online:
-            row["environment_steps"] = history.step + spec.online.warmup_steps
+            row["environment_steps"] = spec.online.steps_by(history.step)
         if validating:
             figures, history.warnings = validate(spec, self.policy, history.step - 1)
             row |= figures
@@ -164,12 +164,25 @@ class Training:
 
     def play(self, stream: Stream, episodes: int, step: int = 0) -> Evaluation | None:
         options, environment = self.spec.options, self.spec.task.environment
-        if environment is None:
+        if environment is None or environment.rewards or self.policy.lacks_reward:
             return None
         seeds = episode_seeds(options.seed, stream, episodes, environment, step)
         return evaluate(
             self.player(), environment, seeds, options.allow_entry_points, turns.give_way_if_long
         )
+
+    def play_each_reward(self) -> dict[str, Evaluation]:
+        spec, environment = self.spec, self.spec.task.environment
+        if environment is None or self.divergence:
+            return {}
+        seeds = episode_seeds(spec.seed, Stream.FINAL, spec.episodes, environment)
+        allowed, functions = spec.options.allow_entry_points, spec.task.reward_functions
+        return {
+            each.name: evaluate_on(
+                function, self.player(), environment.paying(each), seeds, allowed
+            )
+            for each, function in zip(environment.rewards, functions, strict=False)
+        }
 
     def end(self, evaluation: Evaluation | None) -> None:
         self.history.seconds = time.monotonic() - self._began
@@ -181,7 +194,9 @@ class Training:
                 logger(
                     {"step": self.history.step} | {k: v for k, v in final.items() if v is not None}
                 )
-        self.record = record_of(self, evaluation)
+        self.record = record_of(self, evaluation).replace(by_reward=self.play_each_reward())
+        if self.online:
+            self.online.keep_episodes(self.folder)
         # Last, because this file is what says that the run has ended.
         write_text(self.folder / RESULT_FILE, self.record.to_json(indent=2) + "\n")
 

@@ -63,7 +63,7 @@ def spec_of(job: Job, tasks: Tasks | None = None) -> Spec:
     from offbench.run.task import load_task
 
     listed, tasks = job.dataset, {} if tasks is None else tasks
-    own = listed.model_dump(include={"env", "env_kwargs", "reference_returns", "episodes"})
+    own = listed.model_dump(include=set(Options.model_fields))
     options = job.options.replace(seed=job.seed, **own)
     reading = ReadOptions.from_keywords(listed.reading).model_dump(exclude_defaults=True)
 

@@ -166,6 +166,8 @@ def _run_with_progress(jobs: Sequence[Job], executor: Executor, swept: Swept) ->
 
 
 def _describe(record: Record) -> str:
+    if record.by_reward:
+        return ", ".join(f"{each.reward_name} {each.result:z.1f}" for each in record.apart())
     if record.evaluation is None:
         return record.status
     kind = "return" if record.evaluation.score is None else "score"

@@ -62,6 +62,8 @@ def spec_again(
             "This run began from a policy, from demonstrations or from preferences, which a record "
             "does not hold. Its `command` says how to run it again with them."
         )
+    if record.environment and record.environment.rewards:
+        raise OffbenchError("This run was scored by a user's functions. Its `command` names them.")
     if record.trained_elsewhere:
         raise OffbenchError("This policy was trained elsewhere, so offbench cannot train it again.")
     if record.extended_from:
@@ -102,6 +104,7 @@ def spec_again(
             limit = {"max_episode_steps": environment.max_episode_steps}
             keywords["env_kwargs"] = environment.kwargs | limit
             keywords["reference_returns"] = environment.references
+            keywords |= {"lifetime": environment.lifetime, "held_out_tasks": environment.task_ids}
         spec = make_spec(entry, data or record.dataset.id, keywords)
     another_draw = record.dataset.recipe and spec.dataset.recipe == record.dataset.recipe
     if spec.dataset.hash != record.dataset.hash and not another_draw:

@@ -41,7 +41,7 @@ def preference_rewards(dataset: Dataset, comparisons: Comparisons) -> tuple[np.n
     """A reward for each step, and the FLOPs of fitting."""
     if (comparisons.preferences == 0.5).all():
         raise OffbenchError("Every pair of segments is a tie, so no reward can be learned.")
-    inputs = _inputs(dataset)
+    inputs = standard_inputs(dataset)
     model = Ensemble(MEMBERS, inputs.shape[1], 1, WIDTH, 2, nn.LeakyReLU)
     first_rows, lengths, labels = map(torch.tensor, vars(comparisons).values())
     optimizer, agreement = Adam(model.parameters(), 3e-3, schedule=cosine_decay(UPDATES)), []
@@ -79,9 +79,10 @@ def _rewards(model: Ensemble, inputs: Tensor) -> Tensor:
     return torch.tanh(model(inputs)).squeeze(-1)
 
 
-def _inputs(dataset: Dataset) -> Tensor:
+def standard_inputs(dataset: Dataset) -> Tensor:
     space = dataset.action_space
     actions = np.eye(space.size, dtype=np.float32)[dataset.actions] if space.discrete else None
     columns = [dataset.observations, dataset.actions if actions is None else actions]
     table = torch.from_numpy(np.hstack(columns))
-    return (table - table.mean(0)) / (table.std(0, correction=0) + 1e-8)
+    spread = table.std(0, correction=0)
+    return ((table - table.mean(0)) / torch.where(spread > 0, spread, 1)).float()

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from small_tasks import Slots, slots_log
 from support import CARTPOLE, FAST, PENDULUM, random_rows, same_weights, weights
 
 import offbench
@@ -12,6 +13,7 @@ from offbench import OffbenchError
 from offbench.online.episodes import OnlineData
 from offbench.online.finetune import finetuning_spec
 from offbench.online.guide import Curriculum
+from offbench.protocol.record import read_record
 from offbench.protocol.results import find_records
 from offbench.reporting.board import make_boards
 from offbench.run import checkpoint
@@ -175,3 +177,42 @@ def test_an_untrained_policy_learns_online():
         offline.evaluation.score < 20
         and finetune("online", **keywords).record.evaluation.score > 80
     )
+
+
+def test_rlpd_starts_afresh_updates_often_and_keeps_episodes_for_the_next_run(offbench_cli):
+    offbench.train("dt", PENDULUM, steps=2, width=8, out="run", **FAST)
+    command = "finetune", "run", "--online-steps", 230, "--warmup-steps", 220, "--episodes", 1
+    command += "--mode", "rlpd", "--progress-checks", 0
+    offbench_cli(*command, "--out", "first")
+    record = read_record(Path("first/result.json"))
+    assert (record.entry, record.updates, record.config["actor_period"]) == ("rlpd", 200, 20)
+    kept = offbench.load_dataset("first/episodes")
+    assert kept.lengths.tolist() == [200, 30] and kept.has_final.all() and kept.truncated.all()
+    assert kept.returns[0] == pytest.approx(record.online_outcome.returns[0], rel=1e-5)
+
+    spec = finetuning_spec(
+        Path("run"), {"mode": "rlpd", "online_steps": 6000, "pool": "first/episodes", "out": "next"}
+    )
+    assert spec.task.dataset.steps == offbench.load_dataset(PENDULUM).steps + 230
+    assert spec.identity().online.pool[0].hash == kept.content_hash
+    pooled = *command[:6], "--pool", "first/episodes", "--out", "other"
+    assert "--pool needs new weights" in offbench_cli(*pooled, status=2).err
+
+
+@pytest.mark.parametrize(("own", "mode"), [(-100, "warm-start"), (-700, "mixed"), (-1500, "rlpd")])
+def test_a_mode_is_suggested_from_the_policys_return_and_the_logs(own, mode, caplog):
+    run = offbench.train("bc", PENDULUM, steps=1, out="run", **FAST)
+    record = run.record.replace(evaluation=run.record.evaluation.replace(mean_return=own))
+    Path("run/result.json").write_text(record.to_json())
+    with caplog.at_level("INFO"):
+        finetuning_spec(Path("run"), {"online_steps": 10, "out": "next"})
+    assert f"--mode {mode}" in caplog.text
+
+
+def test_a_masked_runs_episodes_are_kept_with_their_masks():
+    offbench.train("dqn", slots_log(), env=Slots, steps=2, out="run", **FAST)
+    flags = {"online_steps": 15, "dataset": slots_log(), "out": "next", "progress_checks": 0}
+    execute(finetuning_spec(Path("run"), flags), lambda *_: None)
+    kept = offbench.load_dataset("next/episodes")
+    assert kept.observations.shape == (15, 1)
+    assert kept.extra("action_mask")[np.arange(15), kept.actions].all()

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from offbench.contract.spaces import ObservationSpace, Part
+from offbench.data import histories
 from offbench.logs.containers.contents import contents_of
 from offbench.logs.containers.delimited import read_delimited
 from offbench.logs.containers.table import Sheet, is_columnar, join_sheets, read_columnar
@@ -69,11 +70,20 @@ def log_of_sheet(sheet: Sheet, options: ReadOptions) -> Log:
     _add_order(log, cells, roles)
     for column in dict.fromkeys(name for name in columns if name and name not in roles.used):
         values = cells.numbers_if_any(column) if columns.count(column) == 1 else None
+        if fold(column) in histories.NAMES and columns.count(column) == 1:
+            values = _history_numbers(cells, column, values)
         if values is None or values.shape[1] > WIDEST_EXTRA:
             log.keys.setdefault(UNUSED, []).append(column)
         else:
             log.extras[column] = values[:, 0] if values.shape[1] == 1 else values
     return log
+
+
+def _history_numbers(cells: Cells, column: str, values: np.ndarray | None) -> np.ndarray:
+    """Names, and ids too long for float32, are numbered, so that no two histories run together."""
+    if values is not None and not (np.abs(values) >= 2**24).any():
+        return values
+    return pd.factorize(cells.sheet.cells[column].astype("str"))[0].astype(np.float32)[:, None]
 
 
 def _steps(cells: Cells, roles: Roles, options: ReadOptions) -> Log:
