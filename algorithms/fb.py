@@ -13,7 +13,8 @@ Deviations:
 - A termination ends the measure, unless `bootstrap_always`. The authors' tasks have none.
 - The actions from π(s′) are valued at s, where they join the logsumexp, and not at s′.
 - First layers have no LayerNorm and tanh, and the gradient is not clipped.
-- `small` centres the rewards: a constant would turn z towards the data's mean feature.
+- `small` centres the rewards: a constant would turn z towards the data's mean feature. MC-FB's
+  start from 0 instead, since a lower measure is pessimistic only where no reward is negative.
 """
 
 from dataclasses import dataclass
@@ -136,7 +137,9 @@ class FB(offbench.Agent):
 
     def task_of(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """z = proj(E[r·B(s′)])"""
-        rewards = rewards - rewards.mean() * self.config.centre_rewards
+        if self.config.centre_rewards:
+            by_measure = self.config.conservative == "measure"
+            rewards = rewards - (rewards.amin() if by_measure else rewards.mean())
         return on_sphere(rewards @ on_sphere(self.backwards(observations)))
 
     def act(self, step: Step, memory: Memory) -> Tensor:
@@ -153,7 +156,7 @@ class FB(offbench.Agent):
             Config(
                 batch_size=128,
                 size=40,
-                budget=5.0,
+                budget=4.3,  # an F that ignores the action pays 2·log 12, or 4.97
                 labels=4000,
                 centre_rewards=True,
                 discount=0.95,

@@ -267,10 +267,9 @@ def narrow_log(trials: Trials) -> bool:
     """On a small log of gentle trips, where a hard push slips, VC-FB and MC-FB beat plain FB."""
     log, rewards = many.maze_log(25, 0.05, 0.5), many.MAZE_REWARDS[:2]
     returns = {}
-    # A measure is far smaller than a value, and a budget of 5 would never bind.
-    for form, budget in {"none": 5, "value": 5, "measure": 4.3}.items():
+    for form in ("none", "value", "measure"):
         usual = {"env": "Maze-v0", "rewards": rewards, "steps": 4000, "batch_size": 64}
-        usual |= {"env_kwargs": {"grip": 0.8}, "budget": budget}
+        usual |= {"env_kwargs": {"grip": 0.8}}
         runs = trials.runs("fb", log, form, conservative=form, **usual)
         returns[form] = np.mean([by_reward(runs, each.__name__) for each in rewards], 0).tolist()
     means = show("mean return of two corners", returns)

@@ -54,17 +54,16 @@ def _grid(header: list[str], rows: list[list[str]]) -> str:
 def table_of_algorithms(board: Board) -> str:
     scores = {row.name: number(row.aggregates[RANKED_BY].value) for row in board.ranked}
     lines = [
-        f"| File | Method | Needs | Accepts | Passes | {RANKED_BY} on `{SUITE}` |",
-        "|---|---|---|---|---|--:|",
+        f"| File | Method | Needs | Accepts | Passes | Evidence | {RANKED_BY} on `{SUITE}` |",
+        "|---|---|---|---|---|---|--:|",
     ]
     for family, members in roster().items():
-        lines.append(f"| **{family}** | | | | | |")
+        lines.append(f"| **{family}** | | | | | | |")
         for each in members:
             facts = (", ".join(words) or "-" for words in (each.needs, each.accepts, each.passes))
             link = f"[`{each.name}`](../algorithms/{each.name}.py)"
-            lines.append(
-                f"| {' | '.join([link, each.title, *facts, scores.get(each.name, '-')])} |"
-            )
+            cells = link, each.title, *facts, each.evidence, scores.get(each.name, "-")
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, ""])
 
 

@@ -9,7 +9,7 @@ from offbench.cli.output import print_table
 
 
 def add_commands(commands: parsing.Commands) -> None:
-    commands.add("algorithms", "List the methods, with what each needs and accepts.", algorithms)
+    commands.add("algorithms", "List the methods, with their needs and their evidence.", algorithms)
 
 
 def algorithms(arguments: argparse.Namespace) -> None:
@@ -17,10 +17,9 @@ def algorithms(arguments: argparse.Namespace) -> None:
 
     rows = []
     for family, members in roster().items():
-        rows.append([family, "", "", ""])
-        rows += [
-            [f"  {each.name}", each.title, ", ".join(each.needs) or "-", ", ".join(each.accepts)]
-            for each in members
-        ]
-    print_table(["name", "method", "needs", "accepts"], rows, left=4)
+        rows.append([family, *[""] * 4])
+        for each in members:
+            lists = (", ".join(words) or "-" for words in (each.needs, each.accepts))
+            rows.append([f"  {each.name}", each.title, *lists, each.evidence])
+    print_table(["name", "method", "needs", "accepts", "evidence"], rows, left=5)
     print("\n`offbench train NAME --help` lists a method's settings.")

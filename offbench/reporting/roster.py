@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from offbench.agent import Agent
 from offbench.code.algorithm_files import Algorithm, find_algorithm
 from offbench.contract import settings
+from offbench.reporting.evidence import evidence_for
 from offbench.reporting.site import methods
 from offbench.support import resources
 
@@ -18,6 +19,7 @@ class Member:
     needs: tuple[str, ...]  # beyond observations and actions
     accepts: tuple[str, ...]
     passes: tuple[str, ...]  # each with the settings that its preset changes for that check
+    evidence: str
 
 
 def roster() -> dict[str, list[Member]]:
@@ -37,6 +39,8 @@ def _member(algorithm: Algorithm, title: str) -> Member:
         "demonstrations": agent.takes_demonstrations,
         **dict.fromkeys(agent.needs_extras, True),
         "a goal to act": agent.takes_goals,
+        "a reward to act": agent.zero_shot,
+        "ordered episodes": agent.in_context,
     }
     accepts = {
         "continuous": "continuous" in agent.action_types,
@@ -46,7 +50,9 @@ def _member(algorithm: Algorithm, title: str) -> Member:
         "n-step": "n_steps" in names,
     }
     passes = tuple(_claim(agent, check) for check in _true(dict(agent.claims)))
-    return Member(algorithm.name, title, _true(needs), _true(accepts), passes)
+    return Member(
+        algorithm.name, title, _true(needs), _true(accepts), passes, evidence_for(algorithm.name)
+    )
 
 
 def _claim(agent: type[Agent], check: str) -> str:

@@ -106,6 +106,9 @@ def test_a_reward_becomes_a_task_by_a_mean_for_fb_and_by_least_squares_for_hilp(
     fb, hilp = (shaken(name, **SMALL)[0] for name in ("fb", "hilp"))
     centred = array(r - r.mean())
     assert_close(fb.task_of(s, r + 5), sphere(centred @ sphere(forward(fb.backwards, array(s)))))
+    careful = shaken("fb", conservative="measure", **SMALL)[0]
+    lifted = array(r - r.min()) @ sphere(forward(careful.backwards, array(s)))
+    assert_close(careful.task_of(s, r), sphere(lifted))
     fitted = np.linalg.lstsq(members(hilp.encoders, array(s))[0], centred)[0]
     np.testing.assert_allclose(array(hilp.task_of(s, r)), sphere(fitted), atol=0.05)
 

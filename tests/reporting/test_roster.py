@@ -1,8 +1,12 @@
 """The list of algorithms is read from their files."""
 
 import re
+from types import SimpleNamespace
+
+import pytest
 
 from offbench.code.algorithm_files import find_algorithm
+from offbench.reporting.evidence import in_words
 from offbench.reporting.roster import roster
 from offbench.support import resources
 
@@ -29,3 +33,22 @@ def test_what_a_method_needs_and_passes_follows_its_class(monkeypatch):
         monkeypatch.setattr(find_algorithm("idql").agent_class, name, value)
     assert (idql().needs, idql().passes) == (("a goal to act",), ("goals",))
     assert "images" in idql().accepts
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "said"),
+    [
+        ([], "on a board (core)"),
+        (["matches"] * 2, "on a board (core); 2 of 2 published scores match"),
+        (["matches", "below", "matches"], "on a board (core); 2 of 3 published scores match"),
+        (["matches"] * 3 + ["above", "not run"], "reproduces published scores (3 of 4)"),
+    ],
+)
+def test_evidence_follows_the_verdicts(verdicts, said):
+    assert in_words(["core"], [SimpleNamespace(verdict=each) for each in verdicts]) == said
+
+
+def test_evidence_comes_from_the_shipped_records(offbench_cli):
+    printed = offbench_cli("algorithms").out
+    assert re.search(r"^  rvs .*on a board \(core\)", printed, re.MULTILINE)
+    assert re.search(r"^  dqn .*diagnostics only", printed, re.MULTILINE)

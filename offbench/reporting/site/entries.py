@@ -17,6 +17,7 @@ from offbench.protocol.record import SOURCE_COPY, Record
 from offbench.protocol.results import Place
 from offbench.protocol.suite import named_entries
 from offbench.reporting.board import Board, Row
+from offbench.reporting.evidence import evidence_for
 from offbench.reporting.site import methods
 from offbench.reporting.site.fidelity import FidelityPage
 from offbench.support import resources
@@ -45,6 +46,10 @@ class EntryPage:
         text = self.paragraphs[0][0] if self.paragraphs else ""
         name, _, idea = text.partition(": ")
         return idea[0].upper() + idea[1:] if idea and len(name) <= methods.LONGEST_NAME else text
+
+    @property
+    def evidence(self) -> str | None:
+        return evidence_for(self.name) if self.algorithm else None
 
     @property
     def listing(self) -> Markup:
