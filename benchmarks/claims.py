@@ -257,7 +257,7 @@ def zero_shot(trials: Trials) -> bool:
     """From a maze log with no rewards, FB earns half of what 40 steps could, on three rewards."""
     log, returns = many.maze_log(), dict[str, Scores]()
     for name in ("bc", "fb", "hilp"):
-        own = {"discount": 0.9} if name == "fb" else {}
+        own: dict = {"bc": {}, "fb": {"discount": 0.9}, "hilp": {"discount": 0.9, "size": 8}}[name]
         runs = trials.runs(name, log, env="Maze-v0", rewards=many.MAZE_REWARDS, steps=12_000, **own)
         returns |= {f"{name}, {each}": by_reward(runs, each) for each in runs[0].record.by_reward}
     return min(v for k, v in show("return", returns).items() if k.startswith("fb")) >= 20

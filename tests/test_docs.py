@@ -81,3 +81,15 @@ def test_links_resolve(page):
 def test_the_readme_and_the_fidelity_page_show_todays_records():
     for path, text in runpy.run_path(DOCS / "update_readme.py")["files"]().items():
         assert path.read_text(encoding="utf-8") == text, "run `make readme`"
+
+
+@pytest.mark.slow
+def test_a_zero_shot_policy_follows_the_manuals_rewards(offbench_cli, monkeypatch):
+    Path("wishes.py").write_text(blocks("many-tasks.md", "python")[0])
+    monkeypatch.delitem(sys.modules, "wishes", raising=False)
+    monkeypatch.syspath_prepend(Path.cwd())
+    commands = blocks("many-tasks.md", "sh")[0].replace("\\\n", "").splitlines()
+    for words in map(shlex.split, commands):
+        offbench_cli(*words[1:])
+    returns = offbench.load_results("runs").set_index("reward").mean_return
+    assert returns.upright > 60 and returns.spinning > 600  # random actions: about 5, and 0
