@@ -11,7 +11,7 @@ from pathlib import Path
 
 import offbench
 from offbench.cli.output import print_table
-from offbench.online.finetune import MODES, finetuning_spec
+from offbench.online.finetune import finetuning_spec
 from offbench.protocol.record import Record
 from offbench.protocol.results import find_records
 from offbench.run.execute import Run, execute
@@ -20,6 +20,7 @@ from offbench.support.files import write_text
 DATASET = "offbench/halfcheetah/medium-v0"
 UPDATES, ONLINE_STEPS, CHECKS = 10_000, 50_000, 4
 RESULTS = Path(__file__).parent / "results/finetuning"
+MODES = "mixed", "warm-start", "guided"  # those that go on from the policy
 TITLES = {
     "offline": "Offline, before fine-tuning",
     **{mode: f"`{mode}`" for mode in MODES},

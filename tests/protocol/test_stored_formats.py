@@ -31,7 +31,7 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("name", ["run-v1", "run-v2", "stopped-run-v2"])
+@pytest.mark.parametrize("name", ["run-v1", "run-v2", "stopped-run-v2", "run-v4"])
 def test_a_run_opens_whole_and_its_policy_still_earns_its_returns(name, offbench_cli):
     for file, model in [("result.json", Record), ("run.json", Identity)]:
         stored = json.loads((FIXTURES / name / file).read_text())
@@ -126,6 +126,23 @@ def test_a_record_from_elsewhere_and_a_drawn_search_keep_what_they_state():
     assert (record.trained_elsewhere, record.entry, record.updates) == (True, "still", 7)
     tuning = find_entry(str(FIXTURES / "entry-v2.toml")).tuning
     assert (tuning.ranges, tuning.episodes, tuning.environment_steps) == ({"width": "4..8"}, 4, 800)
+
+
+def test_lifetimes_rewards_and_pools_keep_what_they_state():
+    names = "run-v4/result.json", "rewards-v4.json", "pooled-v4.json"
+    lived, rewarded, pooled = (read_record(FIXTURES / name) for name in names)
+    assert (len(lived.evaluation.by_episode), lived.data_tools.episode_labels) == (2, "returns")
+    assert rewarded.apart()[0].result == rewarded.by_reward["up"].mean_return
+    assert (pooled.online.updates_per_step, len(pooled.online.pool)) == (20, 1)
+    suite = load_suite(str(FIXTURES / "suite-v4/many.toml"))
+    assert suite.stamp.hash.startswith("56d16f5607e00051")
+    assert (suite.datasets[0].held_out_tasks, list(suite.datasets[0].rewards)) == ((3,), ["up"])
+
+
+def test_an_imported_dataset_keeps_its_warnings_and_its_places():
+    dataset = offbench.load_dataset(FIXTURES / "imported-v3")
+    assert dataset.place_of(2) == "step 0 of episode tue, line 4"
+    assert any("only 3 steps" in note for note in dataset.origin.notes)
 
 
 def test_a_fingerprint_still_vouches_for_its_code():
