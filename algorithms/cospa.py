@@ -84,6 +84,7 @@ class COSPA(offbench.Agent):
     latent_mean: Tensor
     latent_std: Tensor
     in_context = True
+    claims = {"stitching": False}
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)

@@ -41,6 +41,7 @@ from offbench.nn import (
 )
 
 ROWS_TO_FIT, FIRST_ACTION_WEIGHT, EMBEDDING = 50_000, 10.0, 32
+PLANS_AT_ONCE = 2048  # bounds the memory of J's gradient
 
 
 @dataclass(frozen=True)
@@ -159,8 +160,9 @@ class Diffuser(offbench.Agent):
         """τ ← τ + α·σₖ²·∇J, and then one step of DDPM"""
         config, schedule = self.config, self.schedule
         levels, std = torch.full((1,), level, device=plans.device), schedule.posterior_std[level]
+        gradient = torch.func.grad(lambda x: self.merit(x, levels).sum())
         for _ in range(config.guide_steps if config.guidance and level >= config.unguided else 0):
-            slope = torch.func.grad(lambda x: self.merit(x, levels).sum())(plans)
+            slope = torch.cat([gradient(part) for part in plans.split(PLANS_AT_ONCE)])
             plans = self.from_here(plans + config.guidance * std**2 * slope, known)
         clean = self.averaged_denoiser(plans, levels)
         mean = schedule.clean_weight[level] * clean + schedule.noisy_weight[level] * plans
@@ -176,7 +178,7 @@ class Diffuser(offbench.Agent):
         merits = self.merit(plans, torch.zeros(1, device=plans.device)).view(config.plans, -1)
         return best_of(plans[:, 0, :size].unflatten(0, merits.shape), merits).clamp(-1, 1)
 
-    search_space = {"guidance": (3.0, 10.0, 30.0), "horizon": (2, 4)}
+    search_space = {"guidance": (3.0, 10.0), "horizon": (2, 4)}
     presets = {
         "paper": Preset(
             Config(batch_size=64),

@@ -59,6 +59,7 @@ class Config(BaseConfig):
 class FB(offbench.Agent):
     config: Config
     zero_shot = imitates = True
+    claims = {"stitching": False}  # that task pays for an action, and z reads only states
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)

@@ -65,6 +65,7 @@ class HILP(offbench.Agent):
     config: Config
     centre: Tensor
     zero_shot = imitates = True
+    claims = {"stitching": False}  # that task pays for an action, and z reads only states
 
     def __init__(self, config: Config, info: Info) -> None:
         super().__init__(config, info)

@@ -43,9 +43,7 @@ class Config(RewardConfig):
     critics: PositiveInt = 10  # the size of the ensemble
     pessimism: NonNegativeFloat = 0.5  # ρ, standard deviations taken from the target's mean
     discount: Fraction = 0.99  # γ, of one step
-    target_rate: Fraction = (
-        0.005  # Polyak rate of the target critics and of the cloning flow's copy
-    )
+    target_rate: Fraction = 0.005  # Polyak rate of the target critics and cloning flow
     width: PositiveInt = 512  # units in a hidden layer
     depth: PositiveInt = 4  # hidden layers
     activation: Literal["gelu", "relu"] = "gelu"  # on a CPU, GELU costs as much as narrow layers

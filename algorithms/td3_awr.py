@@ -100,7 +100,7 @@ class TD3AWR(offbench.Agent):
     def q_value(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self.critics(observations, actions).amin(0)
 
-    search_space = {"actor_beta": (0.005, 0.02, 0.1), "eta": (0.5, 3.0)}
+    search_space = {"actor_beta": (0.005, 0.02), "eta": (0.5, 3.0)}
     presets = {
         "paper": Preset(Config(batch_size=1024, standardize_observations=False), steps=2_000_000),
         "small": Preset(Config(actor_beta=0.05, target_rate=0.02, width=128, depth=2)),

@@ -56,6 +56,8 @@ class _GivenNoise(torch.overrides.TorchFunctionMode):
             raise OffbenchError(
                 f"it draws with torch.{name}; only normal and exponential noise can be an input"
             )
+        if name == "grad":
+            raise OffbenchError("it takes a gradient to act, and ONNX has none")
         if name == "randn":
             return self._take(tuple(args[0]) if isinstance(args[0], tuple | list) else args)
         if name == "randn_like":
@@ -209,6 +211,9 @@ def _record(graph: _Graph) -> Any:
     used = {name for node in model.graph.node for name in node.input}
     for unused in [entry for entry in model.graph.input if entry.name not in used]:
         model.graph.input.remove(unused)
+        # A caller feeds each `next_` output back, so none may be left without its input.
+        for orphan in [out for out in model.graph.output if out.name == f"next_{unused.name}"]:
+            model.graph.output.remove(orphan)
     for entry in [
         *model.graph.node,
         *model.graph.value_info,
@@ -246,8 +251,8 @@ def _play_along(graph: _Graph, session: Any) -> None:
             goals = _joined("goal", inputs).numpy()
         feed = {entry.name: inputs[entry.name].numpy() for entry in session.get_inputs()}
         actions, *memory = session.run(None, feed)
-        for name, value in zip(graph.remembered, memory, strict=True):
-            inputs[f"memory_{name}"] = torch.from_numpy(value)
+        for entry, value in zip(session.get_outputs()[1:], memory, strict=True):
+            inputs[entry.name.removeprefix("next_")] = torch.from_numpy(value)
         with _GivenNoise(inputs.get("noise")):
             expected = np.array(
                 policy.act_flat(

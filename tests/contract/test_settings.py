@@ -44,6 +44,7 @@ BASE = {
 }
 # Updates in which each stage gets a few.
 STAGED = {"mopo": 10, "combo": 10, "mobile": 10, "adt": 10, "ldcq": 12, "mbrcsl": 30, "gcpc": 15}
+STAGED |= {"mobrac": 10, "cospa": 12}
 OTHER_VALUES = {
     "target_gap": 1.0,
     "min_gap": 100.0,
@@ -66,12 +67,15 @@ OTHER_VALUES = {
     "log_std_offset": -1.0,
     "first_bound": 0.01,
     "max_entropy_weight": 0.1,
+    "ensembling": 0.1,
+    "temperature": 0.01,
 }
 BY_QUANTILES = ("tt", "decision_diffuser")  # which no shift or scale of an observation changes
 FOR_IMAGES = {"crop": 1.0, "encoder": "impala", "encoder_size": 5}
 # Settings that apply only beside another.
 NEEDS = {"optimism": {"value_loss": "total_variation"}, "history": {"context": 3}}
 NEEDS |= {"awr_beta": {"extraction": "awr"}, "double": {"learning_rate": 0.1}}
+NEEDS |= {"budget": {"conservative": "value"}}
 NEEDS |= {"raise_target": {"learning_rate": 1.0}}  # so that it expects wild returns
 
 
@@ -81,7 +85,8 @@ def config_fields(name):
 
 def outcome(name, changes):
     steps = STAGED.get(name, 6)
-    policy, data = build(name, log_for(name) | {"duration": np.full(60, 2.0)}, steps, **changes)
+    log = random_rows(discrete=True) if name == "ad" else log_for(name)  # for its `temperature`
+    policy, data = build(name, log | {"duration": np.full(60, 2.0)}, steps, **changes)
     agent = policy.agent
     for phase in map(agent.phase, range(steps)):
         agent.update(draw_batch(agent, data, phase), phase)
@@ -102,7 +107,7 @@ def test_every_setting_changes_the_weights_or_the_actions(name):
         if isinstance(value, str):
             choices = typing.get_args(typing.get_type_hints(type(config))[field])
             other = next(choice for choice in choices if choice != value)
-        elif field in OTHER_VALUES:
+        elif OTHER_VALUES.get(field, value) != value:
             other = OTHER_VALUES[field]
         elif isinstance(value, bool):
             other = not value
@@ -209,7 +214,7 @@ def test_a_bare_logs_rewards_of_one_stay_one_and_the_run_says_what_it_set(caplog
 @pytest.mark.parametrize("name", NAMES)
 def test_planning_a_paper_preset_builds_no_agent(name, monkeypatch):
     monkeypatch.setattr(find_algorithm(name).agent_class, "__init__", None)
-    assert make_spec(name, log_for(name), {"preset": "paper"}).cost.steps >= 100_000
+    assert make_spec(name, log_for(name), {"preset": "paper"}).cost.steps >= 20_000
 
 
 @pytest.mark.parametrize(

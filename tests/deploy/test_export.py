@@ -17,6 +17,7 @@ from offbench.support import resources
 
 NAMES = [name for name in resources.algorithm_names() if name != "mtm" and not discrete_only(name)]
 BRIEF = {
+    "diffuser": {"guidance": 0.0, "diffusion_steps": 3},
     "diffusion_policy": {"played": 2, "diffusion_steps": 3},
     "ldcq": {"horizon": 3, "diffusion_steps": 2, "stored": 16},
     "mbrcsl": {"rollout_length": 3},
@@ -33,6 +34,7 @@ def recording_noise(patch, drawn):
 
     randn, exponential = torch.randn, torch.Tensor.exponential_
     patch.setattr(torch, "randn", lambda *a, **k: keep(randn(*a, **k), lambda z: z))
+    patch.setattr(torch, "randn_like", lambda like: torch.randn(like.shape))
     inverse = lambda e: torch.special.ndtri(torch.exp(-e))  # noqa: E731
     patch.setattr(torch.Tensor, "exponential_", lambda t: keep(exponential(t), inverse))
 
@@ -100,13 +102,20 @@ def test_discrete_actions_are_the_logs_numbers_or_positions_among_its_words(
     assert [listed[a] if name == "dt" else a for a in exported] == list(expected)
 
 
-@pytest.mark.parametrize(("name", "settings"), [("mtm", {}), ("tt", {"history": 1, "horizon": 1})])
-def test_a_memory_that_grows_is_refused_and_nothing_is_written(name, settings, offbench_cli):
+@pytest.mark.parametrize(
+    ("name", "settings", "reason"),
+    [
+        ("mtm", {}, "its memory grows"),
+        ("tt", {"history": 1, "horizon": 1}, "its memory grows"),
+        ("diffuser", {}, "it takes a gradient to act"),
+    ],
+)
+def test_what_no_graph_can_do_is_refused_and_nothing_is_written(
+    name, settings, reason, offbench_cli
+):
     run = offbench.train(name, random_rows(), steps=1, **settings)
     said = offbench_cli("export", run.folder, "--out", "policy.onnx", status=2).err
-    assert (
-        f"{name} cannot be exported: its memory grows" in said and not Path("policy.onnx").exists()
-    )
+    assert f"{name} cannot be exported: {reason}" in said and not Path("policy.onnx").exists()
 
 
 class Counting(offbench.Agent):
