@@ -58,7 +58,8 @@ def test_imports_point_down():
 
 
 def test_the_harness_names_no_algorithm():
-    quoted = re.compile(f"""["']({"|".join(set(resources.algorithm_names()) - {*MODES})})["']""")
+    names = set(resources.algorithm_names()) - {*MODES, "act"}  # also a method, and a column
+    quoted = re.compile(f"""["']({"|".join(names)})["']""")
     assert [path.name for path in SOURCES if quoted.search(path.read_text())] == []
 
 

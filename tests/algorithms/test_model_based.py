@@ -27,6 +27,7 @@ from support import build, random_rows, trained, weights
 
 import offbench
 from offbench import OffbenchError
+from offbench.agent import Step
 from offbench.run.graph.eager import draw_batch
 
 TINY = {"model_width": 8, "rollouts": 8, "rollout_length": 3}
@@ -166,7 +167,7 @@ def test_mobile_forgives_noise_that_all_members_share_and_any_error_that_changes
 
 
 def test_mbrcsl_clones_by_diffusion():
-    agent, data = shaken("mbrcsl", kept=2, **TINY)
+    agent, data = shaken("mbrcsl", kept=2, by_start=False, **TINY)
     loss, draws = recorded(agent.clone_loss, batch := data.pairs(16))
     (s, a), noise, k = arrays(batch), next(draws), next(draws)
     bar = vp_signal(5)[k, None]
@@ -176,7 +177,8 @@ def test_mbrcsl_clones_by_diffusion():
 
 
 def test_mbrcsl_fits_the_best_episodes_of_all_rounds_and_counts_down_from_the_very_best():
-    agent, _ = shaken("mbrcsl", kept=2, **TINY | {"rollouts": 3, "rollout_length": 2})
+    sizes = TINY | {"kept": 2, "rollouts": 3, "rollout_length": 2}
+    agent, _ = shaken("mbrcsl", by_start=False, **sizes)
     for rewards in ([[1, 5, 0], [1, 3, 0]], [[0, 1, 4], [1, 0, 0]]):
         agent.episodes.normal_()
         agent.episodes[..., -2] = torch.tensor(rewards)
@@ -189,12 +191,27 @@ def test_mbrcsl_fits_the_best_episodes_of_all_rounds_and_counts_down_from_the_ve
     guess = forward(agent.actor, np.column_stack([rows[:, :3], rows[:, 5] / 8]))
     assert_close(loss, ((guess - rows[:, 3:5]) ** 2).mean())
 
-    policy, _ = build("mbrcsl", random_rows(), kept=2, reward_normalization="none", **TINY)
+    raw = {"by_start": False, "reward_normalization": "none"}
+    policy, _ = build("mbrcsl", random_rows(), kept=2, **raw, **TINY)
     policy.agent.kept_returns.copy_(agent.kept_returns)
     asked = []
     policy.agent.actor.register_forward_pre_hook(lambda _, x: asked.append(x[0][0, -1].item()))
     policy.act([0, 0, 0]), policy.act([0, 0, 0], 5.0)
     assert asked == [8, 3]
+
+
+def test_by_start_mbrcsl_keeps_each_starts_best_and_asks_for_that_of_the_nearest():
+    sizes = TINY | {"kept": 2, "rollouts": 4, "rollout_length": 1}
+    agent, _ = shaken("mbrcsl", by_start=True, **sizes)
+    for rewards in ([9.0, 1.0, 8.0, 2.0], [7.0, 0.0, 6.0, 3.0]):  # the two starts take turns
+        agent.episodes[0, :, -2] = torch.tensor(rewards)
+        agent.keep_best()
+    assert agent.kept[0, :, -2].tolist() == [9, 3]
+
+    agent.starts.copy_(torch.tensor([[0.0, 0, 0], [5, 5, 5]]))
+    seen, zeros, memory = torch.tensor([[4.0, 4, 4], [1, 1, 1]]), torch.zeros(2), {}
+    agent.act(Step(observations=seen, rewards=zeros, timesteps=zeros.long()), memory)
+    assert memory["to_go"].tolist() == [3, 9]
 
 
 def test_the_model_learns_a_simple_rule_and_where_episodes_end():

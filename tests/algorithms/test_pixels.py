@@ -143,7 +143,8 @@ def test_every_encoder_of_a_method_is_trained(name):
 
 def test_the_other_methods_refuse_images():
     goal_methods = {"gcbc", "gcivl", "gciql", "crl", "qrl", "hiql"}
-    assert set(SEEING) == {"bc", "iql", "cql_discrete", "diffusion_policy", *goal_methods}
+    cloning = {"bc", "diffusion_policy", "flow_bc", "act"}
+    assert set(SEEING) == {"iql", "cql_discrete", *cloning, *goal_methods}
     with pytest.raises(OffbenchError, match="camera is an image, and TD3BC does not take images"):
         offbench.train("td3_bc", film(), env="none", steps=1)
 

@@ -50,7 +50,6 @@ OTHER_VALUES = {
     "min_gap": 100.0,
     "target_return": 50.0,
     "return_scale": 3.0,
-    "heads": 4,
     "threshold": 1.0,
     "max_exponent": 0.001,
     "average_rate": 0.9,
@@ -107,7 +106,9 @@ def test_every_setting_changes_the_weights_or_the_actions(name):
         if isinstance(value, str):
             choices = typing.get_args(typing.get_type_hints(type(config))[field])
             other = next(choice for choice in choices if choice != value)
-        elif OTHER_VALUES.get(field, value) != value:
+        elif field == "heads":
+            other = 2 if value == 4 else 4
+        elif field in OTHER_VALUES:
             other = OTHER_VALUES[field]
         elif isinstance(value, bool):
             other = not value

@@ -7,6 +7,7 @@ import re
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import urlopen
 
 import pytest
 from selenium.webdriver import Keys
@@ -231,6 +232,8 @@ def test_tables_are_there_without_scripts_and_colours_follow_the_scheme(browser)
 
 def downloaded(browser, suffix):
     link = find(browser, f"a[download$='.{suffix}']")[0].get_property("href")
+    if link.startswith("file:"):  # which a page may not fetch
+        return urlopen(link).read().decode()
     return browser.execute_script("return fetch(arguments[0]).then((file) => file.text())", link)
 
 

@@ -121,7 +121,7 @@ def test_a_dry_run_cuts_a_large_model_short_and_says_so(offbench_cli, monkeypatc
     write_suite()
     command = "benchmark", "tiny.toml", "--algorithms", "bc", "--dry-run"
     assert "to run: about " in offbench_cli(*command).out
-    monkeypatch.setitem(forecast.MOST_FLOPS, "cpu", 100)
+    monkeypatch.setattr(forecast, "MOST_FLOPS", 100)
     agent_class = find_algorithm("bc").agent_class
     act = agent_class.act
     monkeypatch.setattr(agent_class, "act", lambda *given: (calls.update(["act"]), act(*given))[1])

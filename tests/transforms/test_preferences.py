@@ -96,7 +96,7 @@ def test_any_method_learns_from_a_file_of_preferences_on_a_log_without_rewards()
     Path("pairs.csv").write_text(HEADER + "".join(lines))
     learned = make_spec("dt", log, {"preferences": "pairs.csv", "steps": 1}).task.dataset
     assert np.corrcoef(learned.rewards, log["actions"][:, 0])[0, 1] > 0.95
-    policy = offbench.train("dt", log, preferences="pairs.csv", steps=5).policy
+    policy = offbench.load_policy(offbench.train("dt", log, preferences="pairs.csv", steps=5))
     played = []
     for reward in (0.0, 100.0):  # the environment's, which are not in the learned units
         policy.reset()
@@ -120,7 +120,7 @@ def test_scripted_preferences_are_called_that_in_the_record():
     [
         ({"preferences": "scripted"}, "no file scripted.*scripted:N"),
         ({"preferences": "scripted:9"}, "Every pair of segments is a tie"),
-        ({"preferences": "scripted:9", "demonstrations": random_rows()}, "not both"),
+        ({"preferences": "scripted:9", "demonstrations": random_rows()}, "only one of"),
     ],
 )
 def test_what_gives_no_rewards_is_refused(tools, message):

@@ -198,6 +198,6 @@ def test_the_command_takes_a_users_file_and_says_what_is_wrong(offbench_cli):
         "Did you mean stitching?" in offbench_cli("verify", "bc", "--only", "stich", status=2).err
     )
     assert (
-        "These do: bc, bcq_discrete, cql"
+        "These do: ad, bc, bcq_discrete, cql"
         in offbench_cli("verify", "tt", "--discrete", status=2).err
     )
