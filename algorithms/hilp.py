@@ -125,7 +125,7 @@ class HILP(offbench.Agent):
 
     def update(self, batch: Batch, phase: None) -> Metrics:
         features = self.features(batch.next_observations)
-        tasks = mixed_tasks(features @ inverse_moment(features))
+        tasks = mixed_tasks(whitened(features))
         distance_loss = self.distance_loss(batch)
         critic_loss = self.critic_loss(batch, features, tasks)
         self.encoder_optimizer.minimize(distance_loss)
@@ -145,8 +145,7 @@ class HILP(offbench.Agent):
 
     def task_of(self, observations: Tensor, rewards: Tensor) -> Tensor:
         """z = proj(argmin Σ (r − f(s′)·z)²)"""
-        features = self.features(observations)
-        return on_sphere((rewards - rewards.mean()) @ features @ inverse_moment(features))
+        return on_sphere((rewards - rewards.mean()) @ whitened(self.features(observations)))
 
     def act(self, step: Step, memory: Memory) -> Tensor:
         return self.actor(step.observations, self.labelled.task(self.task_of, step, memory))
@@ -182,13 +181,14 @@ def value(states: Tensor, goals: Tensor) -> Tensor:
     return -(states - goals).square().sum(-1).clamp(min=1e-6).sqrt()
 
 
-def inverse_moment(features: Tensor) -> Tensor:
-    """C⁻¹ up to its scale, where C = E[f·fᵀ], by X ← X·(2 − C·X)"""
-    inverse = identity = torch.eye(features.shape[-1], device=features.device)
-    moment = features.T @ features / features.square().sum().clamp(min=1e-12) + RIDGE * identity
+def whitened(features: Tensor) -> Tensor:
+    """f·C⁻¹ up to its scale, where C = E[f·fᵀ] is inverted by X ← X·(2 − C·X)"""
+    f = features.double()  # C magnifies rounding by up to 1/RIDGE, so tf32 or bf16 would diverge
+    inverse = identity = torch.eye(f.shape[-1], dtype=f.dtype, device=f.device)
+    moment = f.T @ f / f.square().sum().clamp(min=1e-12) + RIDGE * identity
     for _ in range(NEWTON_STEPS):
         inverse = inverse @ (2 * identity - moment @ inverse)
-    return inverse
+    return (f @ inverse).float()
 
 
 if __name__ == "__main__":

@@ -42,6 +42,8 @@ def lively(name):
     settings |= {"activation": "mish"} if name == "diffusion_ql" else {}
     # Its distance is full of kinks: at the usual rate, a nudge of 1e-6 grows to 1e-2 in 60 updates.
     settings |= {"learning_rate": 3e-5} if name == "qrl" else {}
+    # A distance ignores a shift, so some biases' gradients are pure rounding, which Adam follows.
+    settings |= {"encoder_learning_rate": 3e-5} if name == "hilp" else {}
     return log_for(name), settings
 
 

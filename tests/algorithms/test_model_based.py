@@ -167,7 +167,7 @@ def test_mobile_forgives_noise_that_all_members_share_and_any_error_that_changes
 
 
 def test_mbrcsl_clones_by_diffusion():
-    agent, data = shaken("mbrcsl", kept=2, by_start=False, **TINY)
+    agent, data = shaken("mbrcsl", kept=2, **TINY)
     loss, draws = recorded(agent.clone_loss, batch := data.pairs(16))
     (s, a), noise, k = arrays(batch), next(draws), next(draws)
     bar = vp_signal(5)[k, None]

@@ -24,6 +24,7 @@ from support import PENDULUM, rows
 import offbench
 from offbench import OffbenchError
 from offbench.protocol.record import read_record
+from offbench.run.graph.arithmetic import products_in
 
 SMALL = {"size": 4, "labels": 200}
 
@@ -111,6 +112,17 @@ def test_a_reward_becomes_a_task_by_a_mean_for_fb_and_by_least_squares_for_hilp(
     assert_close(careful.task_of(s, r), sphere(lifted))
     fitted = np.linalg.lstsq(members(hilp.encoders, array(s))[0], centred)[0]
     np.testing.assert_allclose(array(hilp.task_of(s, r)), sphere(fitted), atol=0.05)
+
+
+def test_hilp_fits_the_same_task_when_products_are_rounded():
+    agent = shaken("hilp", size=64, encoder_width=16, labels=200)[0]
+    s, r = torch.randn(200, 3), torch.randn(200)
+    f = array(agent.features(s))
+    moment = f.T @ f / (f**2).sum() + 1e-4 * np.eye(64)
+    fitted = np.linalg.solve(moment, array(r - r.mean()) @ f)
+    with products_in("bf16"):
+        task = array(agent.task_of(s, r))
+    np.testing.assert_allclose(task, 8 * fitted / np.linalg.norm(fitted), atol=1e-3)
 
 
 def line_log():
