@@ -36,7 +36,7 @@ test: $(READY)
 	$(BIN)/$(PYTEST) -m "not slow"
 
 test-slow: $(READY)
-	$(BIN)/$(PYTEST) -m slow
+	$(BIN)/$(PYTEST) -m "slow and not exhaustive"
 
 test-all: $(READY)
 	$(BIN)/$(PYTEST)

@@ -36,6 +36,9 @@ OFFBENCH = [sys.executable, "-m", "offbench"]
 RAW = BaseConfig(standardize_observations=False)
 CORE = load_suite("core")
 FAST = {"episodes": 2, "progress_checks": 0}
+IN_CI = ("bc", "td3_bc", "iql", "xql", "awac", "diffusion_ql", "rebrac", "cql", "dt")
+IN_CI += ("cql_discrete", "fql", "mopo", "hiql", "fb")
+LEFT_TO_TEST_ALL = [pytest.mark.slow, pytest.mark.exhaustive]
 
 
 def rows(observations, rewards=None, **others):
@@ -66,6 +69,14 @@ def random_rows(steps=60, observation_size=3, action_size=2, discrete=False, see
 def slow_except(names, *quick):
     """Parameters of which `make test` runs only a few."""
     return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
+
+
+def in_ci_only_some(names, *quick):
+    """The same, for a test so long that CI runs it only on the D4RL table and one of each kind."""
+    return [
+        each if name in (*quick, *IN_CI) else pytest.param(name, marks=LEFT_TO_TEST_ALL)
+        for name, each in zip(names, slow_except(names, *quick), strict=True)
+    ]
 
 
 def discrete_only(name):

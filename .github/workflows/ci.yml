@@ -18,6 +18,7 @@ jobs:
       matrix:
         include:
           - { name: Pinned versions, python: "3.11", command: .ci/run }
+          - { name: Every algorithm, python: "3.11", command: make test-all }
           - { name: Oldest versions, python: "3.12", command: make test-oldest }
           - { name: Newest versions, python: "3.13", command: make test-newest }
     steps:

@@ -5,7 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from following import UPDATES, assert_alike, in_a_cohort, lively, metrics
-from support import AGENTS, PENDULUM, random_rows, same_weights, slow_except, weights, write_suite
+from support import (
+    AGENTS,
+    PENDULUM,
+    in_ci_only_some,
+    random_rows,
+    same_weights,
+    weights,
+    write_suite,
+)
 
 import offbench
 from offbench.protocol.results import find_records
@@ -23,7 +31,7 @@ def few_ahead(monkeypatch):
     monkeypatch.setattr(cohort, "MOST_AHEAD", 7)  # so that short runs draw several times
 
 
-@pytest.mark.parametrize("name", slow_except(resources.algorithm_names(), "iql", "td3_bc"))
+@pytest.mark.parametrize("name", in_ci_only_some(resources.algorithm_names(), "iql"))
 def test_a_run_ends_alike_whatever_its_companions(name):
     log, settings = lively(name)
     first, second = in_a_cohort(name, "pair", (log, {"seed": 0}), (log, {"seed": 1}), **settings)

@@ -15,6 +15,7 @@ from support import (
     AGENTS,
     FAST,
     build,
+    in_ci_only_some,
     interrupted,
     log_for,
     random_rows,
@@ -41,7 +42,7 @@ from offbench.support.devices import CPU
 NAMES = resources.algorithm_names()
 
 
-@pytest.mark.parametrize("name", slow_except(NAMES, "bc"))
+@pytest.mark.parametrize("name", in_ci_only_some(NAMES, "bc"))
 def test_compiled_updates_follow_eager_ones_and_resume_exactly(name, monkeypatch):
     assert_follows_eager_and_resumes_exactly(name, "compiled", monkeypatch, "cpu")
 
