@@ -57,12 +57,13 @@ class Trained(NamedTuple):
 
 def trained(folder: Path, step: int) -> Trained:
     """The run as it was at that step, though it may have gone on since."""
-    latest = read_record(folder / RESULT_FILE)
-    if latest.updates == step and latest.status != "diverged":
+    latest = read_record(path) if (path := folder / RESULT_FILE).exists() else None
+    if latest and latest.updates == step and latest.status != "diverged":
         return Trained(latest, folder / POLICY_FILE)
     for name in (rung_file(step), f"result-{step}.json"):
         if (folder / name).exists():
             policy = (folder / POLICY_FILE).with_stem(f"policy-{step}")
             return Trained(read_record(folder / name), policy)
-    what = "diverged" if latest.status == "diverged" else f"kept no policy of update {step:,}"
+    diverged = latest and latest.status == "diverged"
+    what = "diverged" if diverged else f"kept no policy of update {step:,}"
     raise OffbenchError(f"{folder} {what}.")

@@ -14,7 +14,7 @@ from offbench.evaluation.known_code import is_shipped
 from offbench.protocol import key
 from offbench.protocol.identity import Identity
 from offbench.protocol.record import RESULT_FILE, SOURCE_COPY, Record, read_record
-from offbench.run import folder
+from offbench.run import folder, rungs
 from offbench.run.checkpoint import CHECKPOINT_FILE
 from offbench.run.spec import Spec
 from offbench.support.errors import OffbenchError
@@ -28,7 +28,7 @@ class Claim:
     spec: Spec
     folder: Path
     stored: Identity | None = None  # of this same run, if it has begun there
-    earlier: Record | None = None  # its latest
+    earlier: Record | None = None  # its latest, or that of a rung which it has gone on from
     ended: bool = False
     news: str | None = None  # why it is not in its usual folder, or what it replaces
     replaces: bool = False
@@ -118,7 +118,7 @@ def write_claim(claim: Claim, identity: Identity) -> None:
 
 def _compared(spec: Spec, place: Path, stored: Identity) -> tuple[Claim, list[str]]:
     result, stop = place / RESULT_FILE, spec.options.stop_at
-    earlier = read_record(result) if result.exists() else None
+    earlier = read_record(result) if result.exists() else rungs.passed(place, stop)
     ended = bool(earlier and (earlier.status != "stopped" or (stop and earlier.updates >= stop)))
     spec = spec if ended else _as_it_began(spec, stored)
     wanted = spec.identity(like=stored)

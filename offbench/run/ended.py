@@ -34,7 +34,7 @@ def set_aside(spec: Spec, folder: Path, earlier: Record) -> None:
 
 def mend_policy(spec: Spec, folder: Path, record: Record) -> None:
     """The final checkpoint holds the same weights, and has checksums, which a policy file lacks."""
-    if record.status == "diverged":
+    if record.status == "diverged" or not (folder / RESULT_FILE).exists():  # or it has gone on
         return
     path, final = folder / POLICY_FILE, _final_weights(folder, record)
     with suppress(OSError, SafetensorError):

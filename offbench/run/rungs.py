@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from offbench.protocol.record import RUNG_FILES, read_record
+from offbench.protocol.record import RUNG_FILES, Record, read_record
 from offbench.protocol.scores import CurvePoint
 from offbench.run.spec import Spec
 
@@ -21,6 +21,13 @@ def stopped_at(spec: Spec, rung: int | None) -> Spec:
         return spec
     base = stopped_at(spec.base, rung) if spec.base and not spec.takes_updates else spec.base
     return spec.but(options=spec.options.replace(stop_at=rung), base=base)
+
+
+def passed(folder: Path, stop: int | None) -> Record | None:
+    """The first rung at or after `stop`. Between two rungs, a run has no other record."""
+    records = map(read_record, folder.glob(RUNG_FILES))
+    far_enough = [record for record in records if stop and record.updates >= stop]
+    return min(far_enough, key=lambda record: record.updates, default=None)
 
 
 def curve_so_far(folder: Path, step: int) -> list[CurvePoint]:
