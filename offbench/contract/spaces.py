@@ -86,7 +86,7 @@ class Part(Model):
 
 
 class ObservationSpace(Model):
-    """Parts in the order of their sorted keys, so that the order never depends on a file."""
+    """Parts in the order of their sorted keys, unless a user or a flat log gives another."""
 
     parts: tuple[Part, ...]  # all but the images
     columns: tuple[str, ...] | None = None  # the names of a log's columns

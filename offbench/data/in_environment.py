@@ -11,6 +11,7 @@ import numpy as np
 from offbench.contract.spaces import ActionSpace, ObservationSpace
 from offbench.data.actions import index_actions
 from offbench.data.dataset import Dataset
+from offbench.data.flattening import with_parts, without_parts
 from offbench.data.observations import as_categories, whole_number_parts
 from offbench.envs.choice import Choice
 from offbench.envs.description import domain_of
@@ -65,29 +66,16 @@ def _with_offered_observations(dataset: Dataset, env: Any) -> Dataset:
     space = dataset.observation_space
     offered = ObservationSpace.of_gym(env.observation_space, images=True)
     ours, theirs = ([part.key for part in each.parts] for each in (space, offered))
+    same_when_flat = space.size == offered.size and not (space.images or offered.images)
     if len(ours) == 1 and theirs == [()] and not space.images:
-        space = space.replace(parts=(space.parts[0].replace(key=()),))
-    elif (ours == [()]) != (theirs == [()]) and _is_same_when_flat(space, offered, env):
-        keyed = ", ".join(part.name for part in (offered if ours == [()] else space).parts)
-        log.warning("The flat observation is taken to hold %s, in that order.", keyed)
-        space = offered
-    dataset = replace(dataset, observation_space=space)
+        unnamed = space.replace(parts=(space.parts[0].replace(key=()),))
+        dataset = replace(dataset, observation_space=unnamed)
+    elif same_when_flat and (ours == [()]) != (theirs == [()]):
+        dataset = (with_parts if ours == [()] else without_parts)(dataset, offered, env)
     for part in offered.parts:
         if part.categories and part.key in whole_number_parts(dataset):
             dataset = as_categories(dataset, part.key, *part.categories)
     return dataset
-
-
-def _is_same_when_flat(space: ObservationSpace, offered: ObservationSpace, env: Any) -> bool:
-    """Our parts are in the order of their keys. Nothing may hint at another."""
-    if space.images or offered.images or space.size != offered.size:
-        return False
-    keys = getattr(env.observation_space, "spaces", ())
-    keys = list(keys) if isinstance(keys, dict) else []
-    named = [
-        max(held, key=len) for c in space.columns or () if (held := [k for k in keys if k in c])
-    ]
-    return keys == sorted(keys) and named == sorted(named)
 
 
 def _with_offered_actions(dataset: Dataset, env: Any) -> Dataset:

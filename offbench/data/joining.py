@@ -10,12 +10,14 @@ import numpy as np
 
 from offbench.data.actions import index_actions
 from offbench.data.dataset import ARRAYS, NAMED_ARRAYS, Dataset
+from offbench.data.flattening import lined_up
 from offbench.support.errors import OffbenchError
 
 
 def join(datasets: Sequence[Dataset]) -> Dataset:
     """In their order, with the first one's environment. Only the extras that all have are kept."""
     first = datasets[0]
+    datasets = [lined_up(each, first.observation_space) for each in datasets]
     for other in datasets[1:]:
         _require_alike(first, other)
     space = first.action_space

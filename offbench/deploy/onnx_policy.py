@@ -40,10 +40,11 @@ class OnnxPolicy:
         return Environment.parse(stored, self.path) if stored else None
 
     def observe(self, space: ObservationSpace) -> None:
-        """Learn what the environment shows. The policy may take only some of its parts."""
+        """Learn what the environment shows. The policy may take some of its parts, in any order."""
         own, offered = self.described.get("observation", []), space.names
-        parts = {name.partition("[")[0] for name in own}
-        columns = [at for at, name in enumerate(offered) if name.partition("[")[0] in parts]
+        parts = dict.fromkeys(name.partition("[")[0] for name in own)
+        owners = [name.partition("[")[0] for name in offered]
+        columns = [at for part in parts for at, owner in enumerate(owners) if owner == part]
         self.space, self.columns = space, columns or slice(None)
 
     def reset(self) -> None:

@@ -13,6 +13,7 @@ from offbench.catalog.load import load_dataset
 from offbench.code.algorithm_files import find_algorithm
 from offbench.contract import settings
 from offbench.data.dataset import Dataset
+from offbench.data.flattening import lined_up
 from offbench.data.joining import join
 from offbench.data.statistics import why_unscored
 from offbench.evaluation.policy import POLICY_FILE, Policy, load_policy
@@ -89,6 +90,7 @@ def finetuning_spec(run: Path, keywords: dict[str, Any]) -> Spec:
     settings.require_known(record.entry, config, own)
     inherited = {"seed": record.seed, "preset": record.preset, "progress_checks": 9, **config}
     steps = {"steps": (online.steps - online.warmup_steps) * online.updates_per_step}
+    pool = [lined_up(each, parent.agent.info.observation_space) for each in pool]
     data = join([dataset, *pool]).with_origin(id=dataset.origin.id) if pool else dataset
     spec = make_spec(learner, data, inherited | tools.flags() | changes | keywords | steps)
     if spec.task.environment is None:

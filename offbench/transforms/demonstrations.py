@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from offbench.data.dataset import ARRAYS, Dataset
+from offbench.data.flattening import in_other_columns
 from offbench.support.errors import OffbenchError
 
 
 def require_same_observations(dataset: Dataset, demonstrations: Dataset) -> None:
     ours, theirs = dataset.observation_space, demonstrations.observation_space
-    if ours.size != theirs.size or (
-        ours.columns and theirs.columns and ours.columns != theirs.columns
-    ):
+    if ours.size != theirs.size or in_other_columns(ours, theirs):
         raise OffbenchError(
             f"The demonstrations' observations ({', '.join(theirs.columns or ()) or theirs}) are "
             f"not the data's ({', '.join(ours.columns or ()) or ours})."

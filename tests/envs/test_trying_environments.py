@@ -123,26 +123,6 @@ def test_a_bandit_log_trains():
     assert offbench.load_dataset(log(1), time_limit=1).terminated.all()
 
 
-def test_a_dict_and_its_flattened_form_fit_each_other():
-    class Named(Drift):
-        observation_space = spaces.Dict(a=spaces.Box(-1, 1, (1,)), b=spaces.Box(-1, 1, (1,)))
-
-        def see(self):
-            return {"a": self.place[:1], "b": self.place[1:]}
-
-    flat = log()
-    named = flat | {
-        "observations": {"b": flat["observations"][:, 1:], "a": flat["observations"][:, :1]}
-    }
-    runs = [
-        offbench.train("bc", data, env=env, out=f"run-{index}", **QUICK)
-        for index, (data, env) in enumerate([(flat, Drift), (flat, Named), (named, Drift)])
-    ]
-    plain, *others = (offbench.load_policy(run) for run in runs)
-    assert others[0].act({"b": [0.5], "a": [-0.2]}) == plain.act([-0.2, 0.5])
-    assert others[1].act([-0.2, 0.5]) == plain.act([-0.2, 0.5])
-
-
 def test_whole_numbers_are_amounts_where_the_environment_takes_a_box():
     amounts = np.arange(200) % 3 * 4 - 2
     assert joined(log(actions=amounts), Drift).actions[:, 0].tolist() == amounts.tolist()

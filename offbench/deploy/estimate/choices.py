@@ -11,6 +11,7 @@ from torch import Tensor
 
 from offbench.contract.spaces import DESIRED_GOAL
 from offbench.data.dataset import Dataset, chunks
+from offbench.data.flattening import in_other_columns
 from offbench.deploy.estimate.sample import Sample
 from offbench.evaluation.policy import Policy
 from offbench.support.errors import OffbenchError
@@ -67,8 +68,7 @@ def replayed_choices(policy: Policy, name: str, sample: Sample) -> tuple[np.ndar
 def require_valuable(policy: Policy, name: str, dataset: Dataset) -> None:
     info, space = policy.agent.info, dataset.observation_space
     ours, theirs = info.observation_space, info.action_space
-    named = ours.columns and space.columns
-    if info.observation_size != space.size or (named and ours.columns != space.columns):
+    if info.observation_size != space.size or in_other_columns(ours, space):
         reads = str(ours) if ours.images else ", ".join(ours.names)
         raise OffbenchError(
             f"{name} reads {reads[:200]}, and {dataset.origin.id} logs "
