@@ -41,7 +41,7 @@ class Part(Model):
     def pick(self, observation: Any) -> Any:
         for step in self.key:
             try:
-                by_position = isinstance(observation, tuple | list)
+                by_position = isinstance(observation, Sequence)  # a Tuple space is one too
                 observation = observation[int(step) if by_position else step]
             except (KeyError, IndexError, TypeError, ValueError):
                 raise OffbenchError(f"The observation has no key {self.name!r}.") from None

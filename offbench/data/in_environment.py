@@ -66,12 +66,14 @@ def _with_offered_observations(dataset: Dataset, env: Any) -> Dataset:
     space = dataset.observation_space
     offered = ObservationSpace.of_gym(env.observation_space, images=True)
     ours, theirs = ([part.key for part in each.parts] for each in (space, offered))
-    same_when_flat = space.size == offered.size and not (space.images or offered.images)
+    # A flat log has a discrete part either one-hot, or as one column.
+    plain = offered.replace(parts=tuple(part.replace(categories=None) for part in offered.parts))
+    alike = next((each for each in (offered, plain) if each.size == space.size), None)
     if len(ours) == 1 and theirs == [()] and not space.images:
         unnamed = space.replace(parts=(space.parts[0].replace(key=()),))
         dataset = replace(dataset, observation_space=unnamed)
-    elif same_when_flat and (ours == [()]) != (theirs == [()]):
-        dataset = (with_parts if ours == [()] else without_parts)(dataset, offered, env)
+    elif alike and not (space.images or offered.images) and (ours == [()]) != (theirs == [()]):
+        dataset = (with_parts if ours == [()] else without_parts)(dataset, alike, env)
     for part in offered.parts:
         if part.categories and part.key in whole_number_parts(dataset):
             dataset = as_categories(dataset, part.key, *part.categories)

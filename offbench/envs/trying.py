@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,14 @@ class Played(NamedTuple):
     truncated: bool
 
 
-def play_at_random(env: Any, name: str, most_steps: int, seed: int = 0, luck: int = 0) -> Played:
+def play_at_random(
+    env: Any,
+    name: str,
+    most_steps: int,
+    seed: int = 0,
+    luck: int = 0,
+    after_reset: Callable[[], None] = lambda: None,
+) -> Played:
     """`luck` seeds the actions. Anything but Gymnasium's interface is an error."""
     space, actions = ObservationSpace.of_gym(env.observation_space, images=True), env.action_space
     actions = copy.deepcopy(actions)
@@ -38,6 +46,7 @@ def play_at_random(env: Any, name: str, most_steps: int, seed: int = 0, luck: in
     start = _called(name, "reset(seed=0)", lambda: env.reset(seed=seed))
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], Mapping)):
         raise OffbenchError(f"The reset of {name} must return (observation, info). {_OLD_GYM}")
+    after_reset()
     observations, rewards, terminated, truncated = [seen(start[0])], list[float](), False, False
     latest = list(start)
     while len(rewards) < most_steps and not (terminated or truncated):
@@ -78,18 +87,28 @@ def a_few_episodes(env: Any, name: str, most_steps: int) -> list[Played]:
     return [play_at_random(env, name, most_steps, seed, seed) for seed in range(EPISODES)]
 
 
-def copies_play_alike(first: Any, second: Any, name: str) -> bool:
-    """Whether new copies repeat one episode whatever their seeds, where one copy would go on.
+def copies_are_unsound(
+    first: Any, second: Any, name: str, aside: Callable[[], AbstractContextManager]
+) -> bool:
+    """Whether new copies, side by side, would not play the episodes that one would in turn.
 
-    So does an environment that makes a generator of its own, with a fixed seed.
+    They may repeat one episode, as with a generator of their own that has a fixed seed. Or they
+    may share a simulator or a buffer. Sharing the global random streams does no harm, and `aside`
+    keeps those out of it.
     """
 
-    def episode(env: Any, seed: int) -> tuple[bytes, list[float]]:
-        played = play_at_random(env, name, COMPARED_STEPS, seed)
+    def episode(env: Any, seed: int, **hooks: Any) -> tuple[bytes, list[float]]:
+        played = play_at_random(env, name, COMPARED_STEPS, seed, **hooks)
         return played.observations.tobytes(), played.rewards
 
+    def interrupt() -> None:
+        with aside():
+            play_at_random(second, name, 1, seed=2, luck=1)
+
     opening = episode(first, 1)
-    return opening == episode(second, 2) and any(episode(first, 1) != opening for _ in range(9))
+    if opening == episode(second, 2) and any(episode(first, 1) != opening for _ in range(9)):
+        return True
+    return episode(first, 1, after_reset=interrupt) != opening and episode(first, 1) == opening
 
 
 def _called(name: str, what: str, call: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from offbench.envs.description import OWN_ENVIRONMENTS, Environment
-from offbench.envs.trying import copies_play_alike
+from offbench.envs.trying import copies_are_unsound
 from offbench.evaluation.policy import Policy
 from offbench.evaluation.runner import (
     SUCCESS_KEYS,
@@ -102,7 +102,7 @@ def score(
 ) -> Evaluation:
     from offbench.envs.build import make_env
 
-    if min(len(seeds), at_once) > 1 and _ignores_seeds(environment, allow_entry_points):
+    if min(len(seeds), at_once) > 1 and _needs_one_copy(environment, allow_entry_points):
         at_once = 1
     played: list[LiveEpisode] = []
     with ExitStack() as stack:
@@ -137,15 +137,16 @@ def score(
     return evaluation.replace(costs=costs)
 
 
-def _ignores_seeds(environment: Environment, allow_entry_points: bool) -> bool:
+def _needs_one_copy(environment: Environment, allow_entry_points: bool) -> bool:
     from offbench.envs.build import make_env
 
     if environment.id in OWN_ENVIRONMENTS:
         return False
     make = partial(make_env, environment, allow_entry_points)
-    with randomness.seeded(0, CPU), make() as first, make() as second:
-        alike = copies_play_alike(first, second, environment.id)
-    return alike
+    aside = partial(randomness.seeded, 0, CPU)
+    with aside(), make() as first, make() as second:
+        unsound = copies_are_unsound(first, second, environment.id, aside)
+    return unsound
 
 
 def _success(episode: LiveEpisode, environment: Environment) -> bool:

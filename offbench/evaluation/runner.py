@@ -27,6 +27,8 @@ class LiveEpisode:
         options = {} if task is None else {"options": {"task_id": task}}
         self.observation, self.info = env.reset(seed=seed, **options)
         self._first_goal = copy.deepcopy(self.info.get("goal"))
+        space = env.action_space
+        self._whole_amounts = hasattr(space, "low") and space.dtype.kind in "iu"
         self.action: Any = None  # the one that led here
         self.reward = self.total = 0.0
         self.cost: float | None = None  # the sum of `info["cost"]`, once a step has given one
@@ -60,6 +62,8 @@ class LiveEpisode:
         return next((bool(self.info[key]) for key in SUCCESS_KEYS if key in self.info), None)
 
     def step(self, action: Any) -> None:
+        if self._whole_amounts:
+            action = np.rint(action).astype(self.env.action_space.dtype)
         self.action = action
         outcome = self.env.step(copy.copy(action))  # some change it in place
         self.observation, reward, terminated, truncated, self.info = outcome

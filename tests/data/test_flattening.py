@@ -88,6 +88,15 @@ def test_the_names_of_columns_settle_the_order(names, level_at):
     assert space.spans["level"] == slice(level_at, level_at + 1)
 
 
+def test_a_discrete_part_may_be_one_column_or_one_hot():
+    space = gym.make("Blackjack-v1").observation_space
+    hands = np.column_stack([RNG.integers(part.n, size=ROWS) for part in space])
+    one_hot = np.stack([spaces.flatten(space, tuple(hand)) for hand in hands])
+    for observations in (hands, one_hot):
+        arrays = REST | {"observations": observations, "actions": np.arange(ROWS) % 2}
+        assert np.array_equal(fitted(arrays, "Blackjack-v1").observations, one_hot)
+
+
 def test_columns_that_part_a_key_are_refused():
     columns = {"flow_in": FLOW[:, 0], "level": LEVEL, "flow_out": FLOW[:, 1]}
     with pytest.raises(OffbenchError, match="flow_in, level, flow_out do not line up"):

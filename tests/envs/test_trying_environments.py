@@ -8,7 +8,11 @@ from gymnasium import spaces
 import offbench
 from offbench import OffbenchError
 from offbench.envs.choice import Choice
+from offbench.envs.trying import copies_are_unsound
+from offbench.evaluation.runner import LiveEpisode
 from offbench.run.task import make_task
+from offbench.support import randomness
+from offbench.support.devices import CPU
 
 QUICK = {"steps": 2, "episodes": 4, "progress_checks": 0}
 
@@ -105,6 +109,43 @@ def test_an_environment_that_ignores_seeds_plays_the_episodes_that_one_copy_woul
     assert returns == pytest.approx(5 * np.random.default_rng(3).uniform(-1, 1, (4, 2))[:, 0])
 
 
+def returns_in(env):
+    return offbench.train("bc", log(), env=env, **QUICK).record.evaluation.returns
+
+
+@pytest.mark.parametrize("shared", ["buffer", "simulator"])
+def test_copies_that_share_their_state_play_what_separate_ones_do(shared):
+    state = np.zeros(2)
+
+    class Steered(Drift):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, reward + action, *rest
+
+    class OneBuffer(Steered):
+        def see(self):
+            state[:] = self.place
+            return state
+
+    class OneSimulator(Steered):
+        place = property(lambda self: state.copy(), lambda self, new: np.copyto(state, new))
+
+    env = OneBuffer if shared == "buffer" else OneSimulator
+    assert returns_in(env) == pytest.approx(returns_in(Steered), abs=1e-5)
+
+
+def test_copies_that_seed_the_global_stream_are_still_played_side_by_side():
+    class Global(Drift):
+        def reset(self, *, seed=None, options=None):
+            np.random.seed(seed)
+            return super().reset(seed=seed)
+
+        def see(self):
+            return np.random.uniform(-1, 1, 2)
+
+    assert not copies_are_unsound(Global(), Global(), "Global", lambda: randomness.seeded(0, CPU))
+
+
 @pytest.mark.parametrize(("ends", "played"), [(17, 17), (None, 5)])
 def test_only_an_endless_environment_is_cut_at_the_logs_length(ends, played):
     run = offbench.train("bc", log(), env=Drift, env_kwargs={"ends": ends}, **QUICK)
@@ -126,3 +167,10 @@ def test_a_bandit_log_trains():
 def test_whole_numbers_are_amounts_where_the_environment_takes_a_box():
     amounts = np.arange(200) % 3 * 4 - 2
     assert joined(log(actions=amounts), Drift).actions[:, 0].tolist() == amounts.tolist()
+
+
+def test_a_box_of_integers_is_given_the_nearest_ones():
+    counted = type("Counted", (Drift,), {"action_space": spaces.Box(-9, 9, (2,), np.int64)})
+    episode = LiveEpisode(counted(), 0)
+    episode.step(np.float32([1.9, -2.6]))
+    assert episode.action.tolist() == [2, -3] and episode.action in counted.action_space
