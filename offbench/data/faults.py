@@ -1,10 +1,11 @@
-"""Faults of recording: sensors that stick, values far from the rest, and repeated episodes."""
+"""Faults of recording: sensors that stick or change units, far values, and repeated episodes."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -15,6 +16,7 @@ SHORTEST_FREEZE = 20  # steps, and at least LONGER times as long as the column u
 LONGER = 10
 FARTHER = 20  # times as far from the median as all but the rarest values
 RARE = 0.005
+RESCALED, EACH_SIDE = 10, 3  # times larger in every episode on one side, of at least so many
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,31 @@ def far_values(dataset: Dataset, name: str, column: np.ndarray) -> str | None:
     )
 
 
+def rescaled(dataset: Dataset, name: str, column: np.ndarray) -> str | None:
+    sizes = np.maximum.reduceat(np.abs(column), dataset.starts).astype(np.float64)
+    for word, way in (("larger", 1), ("smaller", -1)):
+        small = np.maximum.accumulate(sizes[::way])[:-1]
+        large = np.minimum.accumulate(sizes[::-way])[::-1][1:]
+        apart = np.flatnonzero((large > RESCALED * small) & (small > 0)) + 1
+        for count in apart[(apart >= EACH_SIDE) & (apart <= len(sizes) - EACH_SIDE)].tolist():
+            split = count if way == 1 else len(sizes) - count
+            ratio = sizes[::way][count:].max() / small[count - 1]
+            return (
+                f"{name} is about {ratio:,.0f} times {word} from episode "
+                f"{dataset.episode_name(split)} on. Its unit may have changed."
+            )
+    return None
+
+
 def in_columns(dataset: Dataset) -> Iterator[str | None]:
-    for name, column in columns_of(dataset.observation_space.names, dataset.observations):
-        yield frozen(dataset, name, column)
-        yield far_values(dataset, name, column)
-    if not dataset.action_space.discrete:
-        for name, column in columns_of(dataset.action_space.names, dataset.actions):
-            yield far_values(dataset, name, column)
-    yield far_values(dataset, "The reward", dataset.rewards)
+    space = dataset.action_space
+    columns = chain(
+        columns_of(dataset.observation_space.names, dataset.observations),
+        () if space.discrete else columns_of(space.names, dataset.actions),
+        [("The reward", dataset.rewards)],
+    )
+    for name, column in columns:
+        yield from (check(dataset, name, column) for check in (frozen, far_values, rescaled))
 
 
 def too_still_to_judge(dataset: Dataset) -> list[str]:

@@ -48,6 +48,7 @@ def in_environment(
         play_at_random(env, environment.id, 1)
         if to_train and not (own and own.id == environment.id):
             _require_within_bounds(dataset, env, environment.id)
+            _require_actions_near(dataset, space, environment.id)
         dataset, limit = _with_time_limit(dataset, env, environment.id)
     actions = dataset.actions
     if space.values != logged.values:
@@ -81,16 +82,43 @@ def _with_offered_observations(dataset: Dataset, env: Any) -> Dataset:
 
 
 def _with_offered_actions(dataset: Dataset, env: Any) -> Dataset:
-    """Whole numbers were read as categories, and are amounts if the environment takes those."""
+    """Whole numbers may be categories or amounts. They are what the environment takes."""
     space, offered = dataset.action_space, ActionSpace.of_gym(env.action_space)
-    if offered.discrete or space.declared or not space.discrete:
+    if space.declared or space.discrete == offered.discrete:
         return dataset
     amounts = dataset.logged_actions().reshape(dataset.steps, -1)
     if amounts.dtype.kind == "U":
         return dataset
-    box = ActionSpace.box(amounts.shape[1:]).replace(columns=space.columns)
-    return replace(
-        dataset, actions=amounts.astype(np.float32), action_space=box, action_probabilities=None
+    if not offered.discrete:
+        actions, space = amounts.astype(np.float32), ActionSpace.box(amounts.shape[1:])
+    elif (amounts % 1).any() or amounts.shape[1] != len(offered.factors):
+        return dataset
+    else:
+        actions, space = index_actions(dataset.origin.id, amounts.astype(np.int64), offered)
+    space = space.replace(columns=dataset.action_space.columns)
+    return replace(dataset, actions=actions, action_space=space, action_probabilities=None)
+
+
+def _require_actions_near(dataset: Dataset, offered: ActionSpace, name: str) -> None:
+    """Noise before clipping strays a little. Actions in other units would be clipped to nothing."""
+    if offered.discrete:
+        return
+    (low, high), values = offered.bounds(), dataset.actions[:: -(-dataset.steps // CHECKED_STEPS)]
+    slack = np.where(np.isfinite(high - low), high - low, 0)
+    far = ((values < low - slack) | (values > high + slack)).mean(0)
+    if far.max() > 0.5:
+        column = int(far.argmax())
+        logged, label = values[:, column], dataset.action_space.names[column]
+        raise _outside(name, label, logged, low[column], high[column], "action")
+
+
+def _outside(
+    name: str, label: str, logged: np.ndarray, low: float, high: float, kind: str
+) -> OffbenchError:
+    return OffbenchError(
+        f"The environment {name} does not fit the data: {label} runs from {logged.min():.3g} to "
+        f"{logged.max():.3g} in the log, outside its bounds of {low:.3g} and {high:.3g}. Give the "
+        f"{kind}s in the environment's own units, or widen its {kind} space."
     )
 
 
@@ -112,12 +140,8 @@ def _require_within_bounds(dataset: Dataset, env: Any, name: str) -> None:
         column, episodes = int(strays.argmax()), a_few_episodes(env, name, LEAST_PATIENCE)
         own = np.concatenate([each.observations for each in episodes])[:, offered.spans[part.name]]
         if ((low <= own) & (own <= high)).all():  # or else its bounds mean nothing
-            raise OffbenchError(
-                f"The environment {name} does not fit the data: {space.names[span][column]} runs "
-                f"from {values[:, column].min():.3g} to {values[:, column].max():.3g} in the log, "
-                f"outside its bounds of {low[column]:.3g} and {high[column]:.3g}. Give the "
-                "observations in the environment's own units, or widen its observation space."
-            )
+            label = space.names[span][column]
+            raise _outside(name, label, values[:, column], low[column], high[column], "observation")
 
 
 def _with_time_limit(dataset: Dataset, env: Any, name: str) -> tuple[Dataset, int]:
@@ -128,13 +152,16 @@ def _with_time_limit(dataset: Dataset, env: Any, name: str) -> tuple[Dataset, in
     patience = max(PATIENCE * longest, LEAST_PATIENCE)
     played = a_few_episodes(env, name, limit or min(patience, CHECKED_STEPS))
     lengths = {len(each.rewards) for each in played}
+    outlasts_the_log = min(lengths) > longest
     all_end = all(each.terminated or each.truncated for each in played)
     fixed = lengths.pop() if all_end and len(lengths) == 1 else None
     terminates = all(each.terminated for each in played)
     cut = dataset.with_time_limit(longest) if (dataset.lengths == longest).sum() > 1 else dataset
+    # Where random play fails sooner than the log was cut, a good policy might never end.
+    lacks_its_limit = terminates and cut.truncated[:-1].any() and not outlasts_the_log
     if not limit and fixed and fixed >= longest:
         limit = fixed
-    elif not limit and all_end and not (terminates and cut.truncated[:-1].any()):
+    elif not limit and all_end and not lacks_its_limit:
         limit = patience
     elif not limit:
         log.warning("%s has no time limit; episodes stop at %d.", name, limit := longest)

@@ -10,7 +10,7 @@ from support import CARTPOLE, PENDULUM, random_rows, rows, save_hdf5
 
 import offbench
 from offbench.catalog import listing
-from offbench.data import diagnostics
+from offbench.data import diagnostics, faults
 from offbench.envs.description import Environment, References
 from offbench.reporting import charts
 
@@ -120,6 +120,25 @@ def test_a_stuck_sensor_and_a_wild_reward_are_named_as_the_file_has_them(offbenc
     assert "Nothing says which episodes terminated" in said  # which only the file could show
     sound = offbench_cli("data", "report", "sound.csv").out
     assert "frozen" not in sound and "other values" not in sound
+
+
+@pytest.mark.parametrize("column", ["obs_heat", "action", "reward"])
+@pytest.mark.parametrize(
+    ("factor", "said"),
+    [
+        (0, "is frozen for 240 steps in episodes day82 to day89"),
+        (100, r"is about (\d\d|1\d\d) times larger from episode day82 on"),
+        (0.01, r"is about (\d\d|1\d\d) times smaller from episode day82 on"),
+    ],
+)
+def test_any_column_may_stick_or_change_its_unit(column, factor, said):
+    table = plant_log()
+    table.to_csv("sound.csv", index=False)
+    table.loc[360:, column] *= factor
+    table.to_csv("log.csv", index=False)
+    assert not any(faults.in_columns(offbench.load_dataset("sound.csv")))
+    (found,) = filter(None, faults.in_columns(offbench.load_dataset("log.csv")))
+    assert re.search(f"{column} {said}", found)
 
 
 def test_a_prize_at_the_end_is_no_outlier_and_a_stepped_column_is_not_called_sound():

@@ -174,3 +174,33 @@ def test_a_box_of_integers_is_given_the_nearest_ones():
     episode = LiveEpisode(counted(), 0)
     episode.step(np.float32([1.9, -2.6]))
     assert episode.action.tolist() == [2, -3] and episode.action in counted.action_space
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(3, start=-1), spaces.MultiDiscrete([3, 2], start=[-1, 0])]
+)
+def test_whole_numbers_stored_as_floats_are_categories_where_the_environment_has_those(space):
+    space.seed(0)
+    taken = np.array([space.sample() for _ in range(200)])
+    env = type("Choosing", (Drift,), {"action_space": space})
+    assert np.array_equal(joined(log(actions=taken.astype(float)), env).logged_actions(), taken)
+    with pytest.raises(OffbenchError, match="the data's are continuous"):
+        joined(log(actions=taken + 0.5), env)
+
+
+def test_actions_in_other_units_are_refused_and_unclipped_noise_is_not():
+    noise = np.random.default_rng(0).normal(size=(200, 1))
+    assert joined(log(actions=9 + 9 * noise), Drift).action_space.high == (9,)
+    with pytest.raises(OffbenchError, match=r"action\[0\] runs from .* bounds of -9 and 9"):
+        joined(log(actions=50 + 9 * noise), Drift)
+
+
+@pytest.mark.parametrize(("soonest", "limit"), [(30, 1000), (1, 20)])
+def test_a_logs_time_limit_stands_only_if_random_play_ends_before_it(soonest, limit):
+    class Failing(Drift):
+        def reset(self, *, seed=None, options=None):
+            start = super().reset(seed=seed)
+            self.ends = soonest + self.np_random.integers(15)
+            return start
+
+    assert joined(log(20), Failing, terminates=True).origin.environment.max_episode_steps == limit
