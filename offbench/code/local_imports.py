@@ -83,11 +83,11 @@ def is_library(module: str) -> bool:
         return True
     loaded = vars(sys.modules[top]) if top in sys.modules and top != "__main__" else {}
     places: list[Any] = [*loaded.get("__path__", ()), loaded.get("__file__")]
-    return bool(places[0]) and _holds_libraries(Path(places[0]).parent)
+    return bool(places[0]) and holds_libraries(Path(places[0]).parent)
 
 
 @cache
-def _holds_libraries(folder: Path) -> bool:
+def holds_libraries(folder: Path) -> bool:
     return any(folder.glob("*.dist-info"))
 
 
@@ -123,7 +123,7 @@ def _files_of(name: str, own_file: Path | None) -> Iterator[tuple[Path, Path]]:
         search = list(spec.submodule_search_locations or ())
         place = Path(search[0] if search else spec.origin or "")
         root = place.parents[depth]
-        if _holds_libraries(root) and root != (own_file and own_file.parent):
+        if holds_libraries(root) and root != (own_file and own_file.parent):
             return
         if spec.origin and spec.origin.endswith(".py"):
             yield root, Path(spec.origin)

@@ -10,6 +10,7 @@ import io
 import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from offbench.code import local_imports
 from offbench.code.in_memory import Survey
+from offbench.code.opened_files import OpenedFiles
 from offbench.code.versions import Code
 from offbench.envs.choice import home_of
 from offbench.envs.description import OWN_ENVIRONMENTS, Environment
@@ -31,6 +33,8 @@ for _name, _entry_point in OWN_ENVIRONMENTS.items():
     gym.register(_name, entry_point=_entry_point)
 
 _registered_by: dict[str, str] = {}  # for an id, the module that the user named with it
+# Of every copy so far, since only the first may read a file.
+_opened: dict[str, OpenedFiles] = defaultdict(OpenedFiles)
 
 
 def import_robotics() -> None:
@@ -115,7 +119,7 @@ def make_env(environment: Environment, allow_entry_points: bool = False) -> gym.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             _quiet_mujoco(entry_point)
-            env = gym.make(spec)
+            env = _make_watched(spec, environment)
         for wrapper in environment.wrappers:
             wrap: Any = load_env_creator(wrapper.entry_point)
             env = wrap(env, **wrapper.kwargs)
@@ -127,6 +131,25 @@ def make_env(environment: Environment, allow_entry_points: bool = False) -> gym.
     return env
 
 
+def _make_watched(spec: EnvSpec, environment: Environment) -> gym.Env:
+    opened, maker = _opened[_call_of(environment)], spec.entry_point
+    own = _is_own(load_env_creator(maker) if isinstance(maker, str) else maker)
+    with opened.watching() if own else contextlib.nullcontext():
+        env = gym.make(spec)
+    # MuJoCo opens its model unseen.
+    if (own or "xml_file" in environment.kwargs) and hasattr(env.unwrapped, "fullpath"):
+        opened.read.add(Path(env.unwrapped.fullpath).resolve())
+    return env
+
+
+def _call_of(environment: Environment) -> str:
+    return repr((environment.id, environment.kwargs))
+
+
+def _is_own(maker: Any) -> bool:
+    return isinstance(maker, partial) or not local_imports.is_library(home_of(maker)[0])
+
+
 def code_of(environment: Environment) -> Code | None:
     """Whatever is the user's own in an environment that `make_env` has built."""
     spec = _registered(environment.id)
@@ -135,15 +158,14 @@ def code_of(environment: Environment) -> Code | None:
     makers: list[Any] = [
         load_env_creator(each) if isinstance(each, str) else each for each in named
     ]
-    own = [
-        m for m in makers if isinstance(m, partial) or not local_imports.is_library(home_of(m)[0])
-    ]
+    own = list(filter(_is_own, makers))
     survey = Survey(*own)
     modules = {*survey.modules, _registered_by.get(environment.id, "")} - {"__main__", ""}
     files = local_imports.find_helpers(modules)
     if own and spec and spec.kwargs:
         survey.hashes[f"the registration of {environment.id}"] = survey.hash(spec.kwargs)
-    return Code.of(files, survey.hashes) if own or files else None
+    code, inputs = Code.of(files, survey.hashes), _opened[_call_of(environment)].hashes()
+    return code.replace(files=code.files | inputs) if own or files or inputs else None
 
 
 def _registered(env_id: str) -> EnvSpec | None:
