@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import math
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,7 +75,6 @@ def add_commands(commands: parsing.Commands) -> None:
 
 def estimate(arguments: argparse.Namespace) -> None:
     from offbench.catalog.load import load_dataset
-    from offbench.data.masks import with_action_mask
     from offbench.data.statistics import notes
     from offbench.deploy.estimate.compare import compare
     from offbench.deploy.estimate.sample import SAMPLED_STEPS
@@ -88,8 +88,6 @@ def estimate(arguments: argparse.Namespace) -> None:
     }
     if not arguments.time_limit and len(limits) == 1 and (limit := limits.pop()):
         dataset = dataset.with_time_limit(limit)  # as training read it
-    if any(policy.agent.info.observation_space.masked for policy in policies.values()):
-        dataset = with_action_mask(dataset)
     for note in notes(dataset):
         logging.getLogger("offbench").warning("%s: %s", dataset.origin.id, note)
     with show_progress("Estimating", "policies") as on_progress:
@@ -111,7 +109,12 @@ def estimate(arguments: argparse.Namespace) -> None:
 
 def _print_comparison(found: Comparison) -> None:
     def text(interval: Interval | None) -> str:
-        return "{value:.4g} [{low:.4g}, {high:.4g}]".format(**vars(interval)) if interval else "-"
+        if not interval:
+            return "-"
+        # Enough digits to show its width, however far from zero it lies.
+        widths = abs(interval.value) / (interval.high - interval.low or math.inf)
+        digits = len(f"{max(widths, 10):.0f}") + 2
+        return "{value:.{0}g} [{low:.{0}g}, {high:.{0}g}]".format(digits, **vars(interval))
 
     weighted = any(policy.effective_episodes is not None for policy in found.policies)
     extra = ["importance sampling", "doubly robust", "effective episodes"] * weighted

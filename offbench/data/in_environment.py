@@ -12,7 +12,7 @@ from offbench.contract.spaces import ActionSpace, ObservationSpace
 from offbench.data.actions import index_actions
 from offbench.data.dataset import Dataset
 from offbench.data.flattening import with_parts, without_parts
-from offbench.data.observations import as_categories, whole_number_parts
+from offbench.data.observations import with_categories_of, without_categories
 from offbench.envs.choice import Choice
 from offbench.envs.description import domain_of
 from offbench.envs.matching import choose_environment, fitted_actions
@@ -42,7 +42,8 @@ def in_environment(
 
     with make_env(environment, allow_entry_points) as env:
         environment = environment.replace(code=code_of(environment) if to_train else None)
-        dataset = _with_offered_actions(_with_offered_observations(dataset, env), env)
+        dataset = _with_offered_observations(dataset, env)
+        dataset = with_actions_like(dataset, ActionSpace.of_gym(env.action_space))
         logged = dataset.action_space
         space = fitted_actions(env, environment.id, dataset.observation_space, logged)
         play_at_random(env, environment.id, 1)
@@ -68,22 +69,18 @@ def _with_offered_observations(dataset: Dataset, env: Any) -> Dataset:
     offered = ObservationSpace.of_gym(env.observation_space, images=True)
     ours, theirs = ([part.key for part in each.parts] for each in (space, offered))
     # A flat log has a discrete part either one-hot, or as one column.
-    plain = offered.replace(parts=tuple(part.replace(categories=None) for part in offered.parts))
-    alike = next((each for each in (offered, plain) if each.size == space.size), None)
+    alike = next((s for s in (offered, without_categories(offered)) if s.size == space.size), None)
     if len(ours) == 1 and theirs == [()] and not space.images:
         unnamed = space.replace(parts=(space.parts[0].replace(key=()),))
         dataset = replace(dataset, observation_space=unnamed)
     elif alike and not (space.images or offered.images) and (ours == [()]) != (theirs == [()]):
         dataset = (with_parts if ours == [()] else without_parts)(dataset, alike, env)
-    for part in offered.parts:
-        if part.categories and part.key in whole_number_parts(dataset):
-            dataset = as_categories(dataset, part.key, *part.categories)
-    return dataset
+    return with_categories_of(dataset, offered)
 
 
-def _with_offered_actions(dataset: Dataset, env: Any) -> Dataset:
-    """Whole numbers may be categories or amounts. They are what the environment takes."""
-    space, offered = dataset.action_space, ActionSpace.of_gym(env.action_space)
+def with_actions_like(dataset: Dataset, offered: ActionSpace) -> Dataset:
+    """Whole numbers may be categories or amounts. They are what `offered` has."""
+    space = dataset.action_space
     if space.declared or space.discrete == offered.discrete:
         return dataset
     amounts = dataset.logged_actions().reshape(dataset.steps, -1)

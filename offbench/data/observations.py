@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from offbench.contract.spaces import Key, Part
+from offbench.contract.spaces import Key, ObservationSpace, Part
 from offbench.data.dataset import Dataset
 from offbench.data.limits import require_memory_for_steps
 from offbench.support.errors import OffbenchError
@@ -17,6 +17,18 @@ def whole_number_parts(dataset: Dataset) -> list[Key]:
     space = dataset.observation_space
     single = [part for part in space.parts if part.size == 1 and not part.categories]
     return [p.key for p in single if not (dataset.observations[:, space.spans[p.name]] % 1).any()]
+
+
+def without_categories(space: ObservationSpace) -> ObservationSpace:
+    """As it is logged: each discrete part is one column."""
+    return space.replace(parts=tuple(part.replace(categories=None) for part in space.parts))
+
+
+def with_categories_of(dataset: Dataset, space: ObservationSpace) -> Dataset:
+    for part in space.parts:
+        if part.categories and part.key in whole_number_parts(dataset):
+            dataset = as_categories(dataset, part.key, *part.categories)
+    return dataset
 
 
 def as_categories(dataset: Dataset, key: Key, first: int, count: int) -> Dataset:

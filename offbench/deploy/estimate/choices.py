@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from torch import Tensor
 
 from offbench.contract.spaces import DESIRED_GOAL
 from offbench.data.dataset import Dataset, chunks
-from offbench.data.flattening import in_other_columns
+from offbench.data.flattening import in_other_columns, lined_up
+from offbench.data.in_environment import with_actions_like
+from offbench.data.masks import with_action_mask
+from offbench.data.observations import with_categories_of, without_categories
 from offbench.deploy.estimate.sample import Sample
 from offbench.evaluation.policy import Policy
 from offbench.support.errors import OffbenchError
@@ -63,6 +67,19 @@ def replayed_choices(policy: Policy, name: str, sample: Sample) -> tuple[np.ndar
     table = sample.scaled(np.concatenate(actions))[None, places.argsort()]
     places.sort()
     return places, lambda wanted: table[:, np.searchsorted(places, wanted)]
+
+
+def as_read_by(policy: Policy, dataset: Dataset) -> Dataset:
+    """Its environment may have said that whole numbers are categories, or amounts."""
+    info, space = policy.agent.info, dataset.observation_space
+    wanted = info.observation_space.replace(masked=False, appended_mask=0)
+    plain = without_categories(wanted)
+    if len(space.parts) == 1 and space.size == plain.size != wanted.size:
+        columns = space.columns if len(plain.parts) == 1 else None
+        dataset = replace(dataset, observation_space=plain.replace(columns=columns))
+    dataset = with_categories_of(lined_up(dataset, plain), wanted)
+    dataset = with_actions_like(dataset, info.action_space)
+    return with_action_mask(dataset) if info.observation_space.masked else dataset
 
 
 def require_valuable(policy: Policy, name: str, dataset: Dataset) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from offbench.data.dataset import Dataset, chunks
 from offbench.deploy.estimate.choices import (
     Choices,
+    as_read_by,
     depends_on_history,
     logged_choices,
     policy_choices,
@@ -81,6 +82,8 @@ def compare(
     _require_usable(dataset, discount or 0)
     if sampled_steps < FEWEST_SAMPLED_STEPS:
         raise OffbenchError(f"--sample must be at least {FEWEST_SAMPLED_STEPS}.")
+    for policy in list(policies.values())[:1]:
+        dataset = as_read_by(policy, dataset)
     horizon = None if discount is not None else min(int(dataset.lengths.max()), LONGEST_HORIZON)
     sample = Sample(dataset, 1.0 if discount is None else discount, sampled_steps, seed, horizon)
     count = updates or int(np.clip(UPDATES_PER_STEP * sample.reach, FEWEST_UPDATES, MOST_UPDATES))
