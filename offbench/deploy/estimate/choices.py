@@ -78,7 +78,8 @@ def as_read_by(policy: Policy, dataset: Dataset) -> Dataset:
         columns = space.columns if len(plain.parts) == 1 else None
         dataset = replace(dataset, observation_space=plain.replace(columns=columns))
     dataset = with_categories_of(lined_up(dataset, plain), wanted)
-    dataset = with_actions_like(dataset, info.action_space)
+    if policy.header.environment:
+        dataset = with_actions_like(dataset, info.action_space)
     return with_action_mask(dataset) if info.observation_space.masked else dataset
 
 
