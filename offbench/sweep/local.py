@@ -19,9 +19,10 @@ from queue import SimpleQueue
 import torch
 
 from offbench.run.graph.turns import MOST_TOGETHER
-from offbench.support.cores import ONE_THREAD, usable_cores
+from offbench.support.cores import usable_cores
 from offbench.support.devices import find_device
 from offbench.support.errors import OffbenchError
+from offbench.support.workers import WORKER_VARIABLES
 from offbench.sweep.job import Job
 from offbench.sweep.worker import OUT_OF_TIME, Ended, Failure, JobProgress, Report, outcome_of
 
@@ -129,7 +130,7 @@ def _start(log: Path, shared: bool) -> subprocess.Popen[str]:
             stdout=subprocess.PIPE,
             stderr=file,
             encoding="utf-8",
-            env=(MANY_STREAMS if shared else {}) | os.environ | ONE_THREAD,
+            env=(MANY_STREAMS if shared else {}) | os.environ | WORKER_VARIABLES,
             start_new_session=True,  # Ctrl-C is for this process, which stops the rest
         )
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import shlex
 import shutil
 import subprocess
 import time
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from offbench.support.errors import OffbenchError
+from offbench.support.workers import WORKER_VARIABLES
 from offbench.sweep.job import Job
 from offbench.sweep.worker import Ended, Failure, JobProgress, Report, attempt, outcome_of
 
@@ -92,13 +94,14 @@ class SlurmExecutor:
 
         executor = submitit.SlurmExecutor(self.out / "slurm", max_num_timeout=MOST_REQUEUES)
         options = {"requeue": True, **self._options, "job_name": self.name}
+        variables = WORKER_VARIABLES | {"PYTHONSAFEPATH": "1"}
         executor.update_parameters(
             job_name=self.name,
             time=self.minutes,
             cpus_per_task=1,
             array_parallelism=self.at_once or LARGEST_ARRAY,
             stderr_to_stdout=True,
-            setup=["export OMP_NUM_THREADS=1 PYTHONSAFEPATH=1"],
+            setup=[f"export {name}={shlex.quote(text)}" for name, text in variables.items()],
             additional_parameters=options,
             **({"gres": "gpu:1"} if self.gpu else {}),
         )

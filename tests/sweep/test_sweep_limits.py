@@ -1,5 +1,6 @@
 """A sweep under a scheduler's limits."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from support import same_weights, weights, write_suite
 
 from offbench.protocol.suite import find_entry, load_suite
 from offbench.run import checkpoint
+from offbench.support import resources
 from offbench.support.errors import OffbenchError
 from offbench.sweep import worker
 from offbench.sweep.job import suite_options
@@ -63,3 +65,5 @@ def test_a_users_sbatch_options_replace_ours(monkeypatch):
     assert [line for line in lines if "cpus-per-task" in line] == ["#SBATCH --cpus-per-task=4"]
     assert [line for line in lines if "job-name" in line] == [f"#SBATCH --job-name={executor.name}"]
     assert executor.name.startswith("mine-")
+    (exported,) = (shlex.split(line)[1] for line in lines if "PYTHONPATH" in line)
+    assert str(resources.PACKAGE.parent) in exported.removeprefix("PYTHONPATH=").split(":")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -17,6 +18,7 @@ from offbench.protocol.results import find_records
 from offbench.protocol.suite import find_entry, find_suite_entry, load_suite, suite_names
 from offbench.run import folder
 from offbench.run.task import load_task
+from offbench.support import resources
 from offbench.sweep import local
 from offbench.sweep.job import spec_of, suite_options
 from offbench.sweep.jobs import list_jobs
@@ -50,6 +52,17 @@ def test_a_sweep_survives_a_failure_skips_what_has_ended_and_prints_its_table(of
 
     Path("mine.py").write_text(source + "\n# edited\n")
     assert "2 have already ended" in offbench_cli(*command).err  # a comment is no edit
+
+
+def test_a_sweep_from_a_checkout_trains_with_its_code_and_not_the_installed_copy():
+    write_suite()
+    shutil.copytree(resources.PACKAGE, "offbench")
+    for shipped in resources.ALGORITHMS, resources.DATASETS, resources.LEADERBOARD:
+        Path(shipped.name).symlink_to(shipped)
+    with Path("offbench/run/provenance.py").open("a") as file:
+        file.write("commit = lambda: 'this checkout'\n")
+    subprocess.run([*OFFBENCH, "benchmark", "tiny.toml", "--algorithms", "bc"], check=True)
+    assert [record.commit for record in find_records(Path("runs"))] == ["this checkout"]
 
 
 def test_a_suite_refuses_other_data_under_its_datasets_name(offbench_cli):

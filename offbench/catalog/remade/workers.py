@@ -16,9 +16,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from queue import SimpleQueue
 
 from offbench.catalog.remade import shards
-from offbench.support.cores import ONE_THREAD, usable_cores
+from offbench.support.cores import usable_cores
 from offbench.support.errors import OffbenchError
 from offbench.support.progress import show_progress
+from offbench.support.workers import WORKER_VARIABLES
 
 Worker = Callable[[int], None]
 
@@ -53,7 +54,7 @@ def make_shards(job: shards.Job, label: str) -> None:
 
 @contextmanager
 def _worker(job: shards.Job, label: str) -> Iterator[Worker]:
-    variables = os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    variables = os.environ | WORKER_VARIABLES
     command, pipe = [sys.executable, "-P", "-m", shards.__name__], subprocess.PIPE
     with (
         tempfile.TemporaryFile() as log,
