@@ -30,9 +30,11 @@ def d4rl_table(board: Board, report: Report) -> str:
     rows = sorted(board.ranked, key=lambda row: row.aggregates["mean"].value)
     lines = {line.entry: line for line in report.lines if line.updates == board.rung}
     theirs = [lines.get(row.name) for row in rows]
+    # Of the seeds that the mean rests on: a cell may also hold a seed that is only partly run.
+    scores = [row.scores.mean(axis=0) for row in rows if row.scores is not None]
     body = [
-        [column.name.removeprefix("remade/"), *(number(row.cells[index].mean) for row in rows)]
-        for index, column in enumerate(board.columns)
+        [column.name.removeprefix("remade/"), *(number(each[index]) for each in scores)]
+        for index, column in enumerate(board.counted)
     ]
     body += [
         ["**Mean**", *(f"**{number(row.aggregates['mean'].value)}**" for row in rows)],
