@@ -135,7 +135,7 @@ class Board:
         if not (suite := self.suite):
             return ""
         length = "their full length"
-        if self.rung:
+        if self.rung and any(run.status == "stopped" for row in self.rows for run in row.runs):
             length = f"the first {self.rung:,} updates of their full length"
         if budget := suite.budget:
             length = f"at most {budget.updates:,} updates"

@@ -166,9 +166,11 @@ class Report:
         ]
         if any(run.status == "diverged" for outcome in self.outcomes for run in outcome.runs):
             notes.append("A diverged run counts as 0.")
-        precisions = Counter(run.precision for outcome in self.outcomes for run in outcome.runs)
+        # A run has a record at each rung that it passes, and counts once.
+        runs = {(o.entry, o.dataset, r.seed, r.precision) for o in self.outcomes for r in o.runs}
+        precisions = Counter(precision for *_, precision in sorted(runs))
         if precisions.keys() - {"fp32"}:
-            counts = " and ".join(f"{runs} in {name}" for name, runs in precisions.most_common())
+            counts = " and ".join(f"{count} in {name}" for name, count in precisions.most_common())
             notes.append(f"Runs by precision: {counts}.")
         notes += rank_agreements(self.lines)
         if self.left_out:

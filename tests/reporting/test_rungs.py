@@ -160,6 +160,12 @@ def test_a_method_whose_paper_ends_sooner_stands_as_it_ended():
     assert "dt stands as it ended, after 100,000 updates." in make_tables([board])[0].notes
 
 
+def test_only_runs_that_were_stopped_are_called_the_start_of_a_run():
+    early, late = (make_boards(RECORDS, find_suites(), at=at)[0] for at in (100_000, 1_000_000))
+    assert early.scale.endswith("trained for the first 100,000 updates of their full length.")
+    assert late.scale.endswith("trained for their full length.")
+
+
 def test_the_users_runs_are_shown_at_their_own_rung_beside_the_baselines():
     own = row("mine", [0], 100_000, 50)
     board, _ = make_boards(own, find_suites(), RECORDS)
@@ -222,6 +228,12 @@ def test_fidelity_judges_a_rung_by_a_curve_and_counts_apart_what_bc_would_pass()
         "At 100,000 updates, the order of 3 methods has a Spearman correlation of -0.50"
         in " ".join(report.notes)
     )
+
+
+def test_a_run_that_passed_two_rungs_counts_once_among_the_precisions():
+    records = [r for at in (25_000, 100_000) for r in row("iql", [0], at, 47, precision="bf16")]
+    report = compare_with_papers(records, load_suite("fidelity"))
+    assert report.judged == 18 and "Runs by precision: 9 in bf16." in report.notes
 
 
 def test_the_site_opens_with_the_table_and_offers_its_other_rungs():
