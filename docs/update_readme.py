@@ -11,7 +11,7 @@ from offbench.reporting.export import to_markdown
 from offbench.reporting.fidelity import Report, compare_with_papers
 from offbench.reporting.fidelity_plot import scatter_svg
 from offbench.reporting.roster import roster
-from offbench.reporting.table import fidelity_tables, number, published_table
+from offbench.reporting.table import MISSING, fidelity_tables, number, published_table
 from offbench.support import resources
 from offbench.support.files import write_text
 
@@ -30,6 +30,11 @@ def d4rl_table(board: Board, report: Report) -> str:
     rows = sorted(board.ranked, key=lambda row: row.aggregates["mean"].value)
     lines = {line.entry: line for line in report.lines if line.updates == board.rung}
     theirs = [lines.get(row.name) for row in rows]
+    ends = {
+        line.entry: f"{number(line.mean)} ({line.seeds} seed{'s' * (line.seeds != 1)})"
+        for line in report.lines
+        if line.at_its_end
+    }
     # Of the seeds that the mean rests on: a cell may also hold a seed that is only partly run.
     scores = [row.scores.mean(axis=0) for row in rows if row.scores is not None]
     body = [
@@ -42,8 +47,9 @@ def d4rl_table(board: Board, report: Report) -> str:
             f"Published, at {board.rung:,}",
             *(number(each.published if each else None) for each in theirs),
         ],
-        ["Published, at full length", *(number(each.final if each else None) for each in theirs)],
         ["Our seeds", *(str(row.seeds) for row in rows)],
+        ["Ours, at full length", *(ends.get(row.name, MISSING) for row in rows)],
+        ["Published, at full length", *(number(each.final if each else None) for each in theirs)],
     ]
     return _grid([f"After {board.rung:,} updates", *(f"`{row.name}`" for row in rows)], body)
 

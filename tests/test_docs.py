@@ -83,16 +83,6 @@ def test_the_readme_and_the_fidelity_page_show_todays_records():
         assert path.read_text(encoding="utf-8") == text, "run `make readme`"
 
 
-def test_each_mean_in_the_readmes_table_is_of_the_scores_above_it():
-    lines = (DOCS.parent / "README.md").read_text(encoding="utf-8").splitlines()
-    rows = [line.replace("*", "").split("|")[1:-1] for line in lines if line.startswith("|")]
-    scores = [row[1:] for row in rows if row[0].endswith("-v2 ")]
-    (means,) = [row[1:] for row in rows if row[0] == " Mean "]
-    assert len(scores) == 9
-    for mean, *column in zip(means, *scores, strict=True):
-        assert float(mean) == pytest.approx(sum(map(float, column)) / 9, abs=0.1)
-
-
 @pytest.mark.slow
 def test_a_zero_shot_policy_follows_the_manuals_rewards(offbench_cli, monkeypatch):
     Path("wishes.py").write_text(blocks("many-tasks.md", "python")[0])

@@ -97,6 +97,8 @@ class MethodLine:
     mean: float
     published: float | None  # at the same length
     final: float | None  # published, at the end of a whole run
+    at_its_end: bool
+    seeds: int  # the fewest that any of its cells has
 
 
 @dataclass(frozen=True)
@@ -231,7 +233,9 @@ def _on_rungs(records: list[Record], board: Suite) -> tuple[list[Outcome], list[
                     (c.mean, c.published, f and f.mean) for c, f in zip(whole, finals, strict=True)
                 ]
                 ours, theirs, final = map(_mean_of_all, zip(*columns, strict=True))
-                lines.append(MethodLine(entry, rung, ours or 0.0, theirs, final))
+                at_end = all(cell.runs[0].planned_updates == rung for cell in whole)
+                seeds = min(len(cell.runs) for cell in whole)
+                lines.append(MethodLine(entry, rung, ours or 0.0, theirs, final, at_end, seeds))
     return outcomes, lines
 
 

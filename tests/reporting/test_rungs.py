@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import runpy
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from offbench.reporting.board import make_boards
 from offbench.reporting.export import export
 from offbench.reporting.fidelity import compare_with_papers
 from offbench.reporting.table import make_tables, methods_table
+from offbench.support import resources
 
 BOARD = load_suite("d4rl-remade")
 LOCOMOTION, ANTMAZES = BOARD.datasets[:9], BOARD.datasets[9:]
@@ -234,6 +236,18 @@ def test_a_run_that_passed_two_rungs_counts_once_among_the_precisions():
     records = [r for at in (25_000, 100_000) for r in row("iql", [0], at, 47, precision="bf16")]
     report = compare_with_papers(records, load_suite("fidelity"))
     assert report.judged == 18 and "Runs by precision: 9 in bf16." in report.notes
+
+
+def test_the_readmes_table_keeps_to_whole_seeds_and_gives_each_whole_runs_mean():
+    board, _ = make_boards(RECORDS, find_suites(), at=100_000)
+    report = compare_with_papers(RECORDS, load_suite("fidelity"))
+    text = runpy.run_path(resources.ROOT / "docs/update_readme.py")["d4rl_table"](board, report)
+    cells = (line.strip("| ").split(" | ") for line in text.splitlines())
+    lines = {name: rest for name, *rest in cells}
+    assert lines["After 100,000 updates"] == ["`bc`", "`iql`", "`dt`"]
+    assert lines["hopper-medium-v2"] == ["41.0", "47.0", "60.0"]  # without iql's second seed
+    assert lines["**Mean**"] == ["**41.0**", "**47.0**", "**60.0**"]
+    assert lines["Ours, at full length"] == ["-", "70.0 (1 seed)", "60.0 (1 seed)"]
 
 
 def test_the_site_opens_with_the_table_and_offers_its_other_rungs():
