@@ -6,10 +6,11 @@ from pathlib import Path
 
 from offbench.protocol.results import baselines, find_suites
 from offbench.protocol.suite import load_suite
-from offbench.reporting.board import RANKED_BY, Board, make_boards
+from offbench.reporting.board import RANKED_BY, Board
 from offbench.reporting.export import to_markdown
 from offbench.reporting.fidelity import Report, compare_with_papers
 from offbench.reporting.fidelity_plot import scatter_svg
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.roster import roster
 from offbench.reporting.table import MISSING, fidelity_tables, number, published_table
 from offbench.support import resources

@@ -136,8 +136,8 @@ def benchmark(arguments: argparse.Namespace) -> int:
     from offbench.catalog.listing import original_id
     from offbench.protocol.results import baselines, find_records, find_suites
     from offbench.reporting import guests
-    from offbench.reporting.board import make_boards, pointing_to
     from offbench.reporting.export import export
+    from offbench.reporting.grouping import make_boards, pointing_to
     from offbench.reporting.table import make_tables, with_failed
     from offbench.support.files import write_text
     from offbench.sweep import variations

@@ -9,7 +9,8 @@ from offbench.catalog import listing
 from offbench.protocol.record import Record
 from offbench.protocol.results import find_suites
 from offbench.reporting import published
-from offbench.reporting.board import Board, make_boards
+from offbench.reporting.board import Board
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.published import Score, Source
 from offbench.support.errors import unknown
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from offbench.protocol.record import Record
 from offbench.protocol.results import baselines, find_records, find_suites
 from offbench.protocol.suite import SuiteCell, load_suite, suite_names
-from offbench.reporting.board import Board, make_boards, of_suite
+from offbench.reporting.board import Board
+from offbench.reporting.grouping import make_boards, of_suite
 from offbench.reporting.rungs import rungs_reached
 from offbench.reporting.statistics import Method
 from offbench.support.errors import OffbenchError, unknown

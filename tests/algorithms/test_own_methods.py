@@ -18,7 +18,7 @@ from offbench.code.algorithm_files import find_algorithm
 from offbench.data.episodes import Episode
 from offbench.envs.description import Environment
 from offbench.nn import Adam, CategoricalActor
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 from offbench.run import checkpoint
 from offbench.support import resources
 from offbench.verify import contract

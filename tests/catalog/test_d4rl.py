@@ -11,7 +11,7 @@ from offbench.catalog.readers import d4rl
 from offbench.data.statistics import summary
 from offbench.envs.build import import_robotics, make_env
 from offbench.evaluation.rescore import rescore
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 
 SIZES = {
     "hopper-random-v2": (11, 3),

@@ -12,7 +12,7 @@ import offbench
 from offbench import OffbenchError
 from offbench.code import local_imports
 from offbench.evaluation import known_code
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 
 MINE = """
 import numpy, torch

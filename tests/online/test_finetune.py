@@ -15,7 +15,7 @@ from offbench.online.finetune import finetuning_spec
 from offbench.online.guide import Curriculum
 from offbench.protocol.record import read_record
 from offbench.protocol.results import find_records
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 from offbench.run import checkpoint
 from offbench.run.checkpoint import History
 from offbench.run.execute import execute

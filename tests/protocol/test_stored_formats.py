@@ -17,7 +17,7 @@ from offbench.protocol.identity import Identity
 from offbench.protocol.record import Record, read_record
 from offbench.protocol.results import find_suites
 from offbench.protocol.suite import Entry, Suite, find_entry, load_suite
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 from offbench.run import checkpoint
 from offbench.verify.fingerprint import departures
 

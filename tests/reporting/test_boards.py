@@ -13,8 +13,8 @@ from support import CORE, made_up_record, made_up_row, python, write_records
 
 import offbench
 from offbench.protocol.scores import CurvePoint, Evaluation
-from offbench.reporting.board import make_boards
 from offbench.reporting.export import export, to_long_csv, to_markdown
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.latex import to_latex
 from offbench.reporting.table import make_tables, results_table, ties_text
 

@@ -9,9 +9,9 @@ from PIL import Image
 from support import CORE, made_up_record, made_up_row, write_records
 
 from offbench.protocol.scores import CurvePoint
-from offbench.reporting.board import make_boards
 from offbench.reporting.curves import across_seeds
 from offbench.reporting.figures import Drawing
+from offbench.reporting.grouping import make_boards
 
 
 def run(seed, midway, final):

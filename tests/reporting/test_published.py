@@ -9,8 +9,8 @@ from support import made_up_record, made_up_row, write_records
 from offbench.protocol.record import AlgorithmStamp
 from offbench.protocol.results import baselines, find_suites
 from offbench.protocol.suite import load_suite
-from offbench.reporting.board import make_boards
 from offbench.reporting.export import to_csv
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.table import make_tables, published_table, results_table
 
 GOALS = load_suite("goals")

@@ -18,9 +18,9 @@ from offbench.protocol.results import find_records, find_suites
 from offbench.protocol.scores import Evaluation
 from offbench.protocol.suite import Suite, load_suite
 from offbench.reporting import guests, published
-from offbench.reporting.board import make_boards
 from offbench.reporting.export import export
 from offbench.reporting.fidelity import compare_with_papers
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.table import make_tables, methods_table
 from offbench.support import resources
 

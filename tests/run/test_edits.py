@@ -18,7 +18,7 @@ from offbench.code import local_imports
 from offbench.code.in_memory import Survey
 from offbench.code.versions import meaning_hash
 from offbench.protocol.results import find_records
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 from offbench.run import folder
 from offbench.support import resources
 

@@ -5,7 +5,7 @@ import torch
 from support import random_rows
 
 import offbench
-from offbench.reporting.board import make_boards
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.table import WARNED, results_table
 
 

@@ -13,9 +13,10 @@ from offbench.protocol.record import Record
 from offbench.protocol.results import Place, find_suites, locate_records
 from offbench.protocol.suite import load_suite, suite_names
 from offbench.reporting import published, table
-from offbench.reporting.board import Board, Row, make_boards
+from offbench.reporting.board import Board, Row
 from offbench.reporting.checks import SCHEMA_FILE
 from offbench.reporting.fidelity_plot import scatter_svg
+from offbench.reporting.grouping import make_boards
 from offbench.reporting.guests import Guest
 from offbench.reporting.rungs import rungs_reached
 from offbench.reporting.site import commands, downloads, project
