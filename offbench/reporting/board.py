@@ -128,7 +128,8 @@ class Board:
         if not (suite := self.suite):
             return ""
         length = "their full length"
-        if self.rung and any(run.status == "stopped" for row in self.rows for run in row.runs):
+        planned = (run.planned_updates for row in self.rows for run in row.runs)
+        if self.rung and self.rung < max(planned, default=0):
             length = f"the first {self.rung:,} updates of their full length"
         if budget := suite.budget:
             length = f"at most {budget.updates:,} updates"
