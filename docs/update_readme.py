@@ -15,6 +15,7 @@ from offbench.reporting.roster import roster
 from offbench.reporting.table import MISSING, fidelity_tables, number, published_table
 from offbench.support import resources
 from offbench.support.files import write_text
+from offbench.support.words import count_of
 
 README = resources.ROOT / "README.md"
 FIDELITY_PAGE = resources.ROOT / "docs/fidelity.md"
@@ -32,7 +33,7 @@ def d4rl_table(board: Board, report: Report) -> str:
     lines = {line.entry: line for line in report.lines if line.updates == board.rung}
     theirs = [lines.get(row.name) for row in rows]
     ends = {
-        line.entry: f"{number(line.mean)} ({line.seeds} seed{'s' * (line.seeds != 1)})"
+        line.entry: f"{number(line.mean)} ({count_of(line.seeds, 'seed')})"
         for line in report.lines
         if line.at_its_end
     }

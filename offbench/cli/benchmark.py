@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from offbench.cli import parsing
 from offbench.cli.output import print_table, print_tables, printable
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 if TYPE_CHECKING:
     from offbench.protocol.suite import Suite
@@ -288,7 +289,8 @@ def _failures(swept: Swept) -> list[tuple[Job, Failure]]:
 def _report(swept: Swept) -> int:
     failures = _failures(swept)
     if left := len(swept.failures) - len(failures):
-        print(f"The time is up, with {left} runs left. The same command goes on.", file=sys.stderr)
+        runs = count_of(left, "run")
+        print(f"The time is up, with {runs} left. The same command goes on.", file=sys.stderr)
     for job, failure in failures:
         line = f"failed: {job.label}: {failure.cause} (log: {failure.log})"
         print(printable(line), file=sys.stderr)
@@ -317,7 +319,7 @@ def _forecast(jobs: list[Job], arguments: argparse.Namespace) -> int:
     if on_card and local:
         total, where = sum(each.card_seconds for each in durations), "on one GPU"
     about = "over" if any(each.cut_short for each in durations) else "about"
-    counts = f"{len(jobs)} runs, {len(durations)} to run"
+    counts = f"{count_of(len(jobs), 'run')}, {len(durations)} to run"
     print(f"\n{counts}: {about} {_duration(max([total, *seconds]))}, {where}.")
     basis = "each update's FLOPs, and an H100's speed" if on_card else "a moment on this CPU"
     print(f"That is from {basis}, and allows for compiling.")

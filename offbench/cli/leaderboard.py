@@ -13,6 +13,7 @@ from offbench.cli.benchmark import RUNS
 from offbench.cli.output import print_tables, printable
 from offbench.cli.reading import add_reading_flags, reading_of
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 if TYPE_CHECKING:
     from offbench.reporting.board import Board
@@ -152,7 +153,8 @@ def check(arguments: argparse.Namespace) -> None:
         print(printable(str(fault)), file=sys.stderr)
     if faults:
         raise OffbenchError(
-            f"{len(faults)} faults in {count} records. Never edit one: run it again."
+            f"{count_of(len(faults), 'fault')} in {count_of(count, 'record')}. "
+            "Never edit one: run it again."
         )
     print(f"All {count} records in {path} are valid.")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from offbench.cli import parsing
 from offbench.support.errors import OffbenchError, nearest
+from offbench.support.words import count_of
 
 if TYPE_CHECKING:
     from offbench.code.algorithm_files import Algorithm
@@ -166,7 +167,7 @@ def _describe(evaluation: Evaluation) -> str:
     mean = evaluation.mean_return
     said = f"{score}: return {mean:.1f}{spread}{cost} over "
     if not (curve := evaluation.by_episode):
-        return f"{said}{len(returns)} episodes."
+        return f"{said}{count_of(len(returns), 'episode')}."
     course = " ".join(f"{value:.3g}" for value in curve)
     return f"{said}the later half of {len(returns)} lifetimes.\nBy episode: {course}"
 

@@ -14,6 +14,7 @@ from pydantic import Field
 from offbench.contract.precision import narrowed
 from offbench.support.errors import OffbenchError
 from offbench.support.schema import Model
+from offbench.support.words import count_of
 
 Key = tuple[str, ...]
 ActionType = Literal["continuous", "discrete"]
@@ -266,7 +267,7 @@ class ActionSpace(Model):
         low, high = self.bounds()
         known = np.isfinite([low, high]).any()
         bounds = f" in [{low.min():g}, {high.max():g}]" if known else ""
-        return f"continuous, {self.size} dimension{'s' * (self.size != 1)}{bounds}"
+        return f"continuous, {count_of(self.size, 'dimension')}{bounds}"
 
     @classmethod
     def box(cls, shape: tuple[int, ...], low: Any = -np.inf, high: Any = np.inf) -> ActionSpace:

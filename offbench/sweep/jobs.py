@@ -25,6 +25,7 @@ from offbench.run.claim import find
 from offbench.run.options import Options
 from offbench.support.errors import OffbenchError, unknown
 from offbench.support.progress import progress_bars
+from offbench.support.words import count_of
 from offbench.sweep.job import Job, Tasks, spec_of
 from offbench.sweep.worker import OUT_OF_TIME, Executor, Failure
 
@@ -91,9 +92,8 @@ def run_sweep(jobs: Sequence[Job], out: Path, executor: Executor) -> Swept:
         executor.wait_for_strays()
         keep_suite(jobs[0].suite, out)
         records, pending = sort_out(jobs := with_bases(jobs))
-        log.info(
-            "%d runs: %d have already ended, %d to run.", len(jobs), len(records), len(pending)
-        )
+        runs = count_of(len(jobs), "run")
+        log.info("%s: %d already ended, %d to run.", runs, len(records), len(pending))
         swept, needed = Swept(records, []), {base.folder for base in bases_of(pending)}
         if bases := [job for job in pending if job.folder in needed]:
             _run_with_progress(bases, executor, swept)

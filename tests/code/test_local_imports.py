@@ -106,9 +106,9 @@ def test_a_sweep_does_not_take_an_edited_helpers_run_for_ended(offbench_cli):
     write_suite()
     command = "benchmark", "tiny.toml", "--algorithms", "code/mine.py"
     offbench_cli(*command)
-    assert "1 runs, 0 to run" in offbench_cli(*command, "--dry-run").out
+    assert "1 run, 0 to run" in offbench_cli(*command, "--dry-run").out
     edit()
-    assert "1 runs, 1 to run" in offbench_cli(*command, "--dry-run").out
+    assert "1 run, 1 to run" in offbench_cli(*command, "--dry-run").out
 
 
 def test_a_class_knows_the_modules_that_it_uses():

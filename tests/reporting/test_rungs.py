@@ -69,7 +69,7 @@ def test_a_short_run_is_the_start_of_the_whole_one_and_each_rung_is_kept(offbenc
     words = "benchmark", "ladder.toml", "--seeds", 0
     assert "at 8 updates" in offbench_cli(*words, "--stop-at", 8).out
     assert held() == [(4, "stopped"), (8, "stopped")]
-    assert "1 have already ended" in offbench_cli(*words, "--stop-at", 4).err
+    assert "1 already ended" in offbench_cli(*words, "--stop-at", 4).err
     offbench_cli(*words, "--stop-at", 99)
     assert held() == [(4, "stopped"), (8, "stopped"), (16, "finished")]
 
@@ -162,10 +162,12 @@ def test_a_method_whose_paper_ends_sooner_stands_as_it_ended():
     assert "dt stands as it ended, after 100,000 updates." in make_tables([board])[0].notes
 
 
-def test_only_runs_that_were_stopped_are_called_the_start_of_a_run():
+def test_only_a_rung_before_the_planned_end_is_called_the_start_of_a_run():
     early, late = (make_boards(RECORDS, find_suites(), at=at)[0] for at in (100_000, 1_000_000))
     assert early.scale.endswith("trained for the first 100,000 updates of their full length.")
     assert late.scale.endswith("trained for their full length.")
+    failed = row("iql", [0], 60_000, 0, status="diverged", evaluation=None)
+    assert make_boards(failed, find_suites(), at=100_000)[0].scale == early.scale
 
 
 def test_the_users_runs_are_shown_at_their_own_rung_beside_the_baselines():

@@ -104,13 +104,13 @@ def test_a_sweep_trains_the_bases_first_and_refines_each_rung(offbench_cli):
     )
     sweep = "benchmark", "s.toml", "--algorithms", REFINER, "--vary", "step_size=0,0.5"
     printed = offbench_cli(*sweep, "--workers", 1, "--together", 2)
-    assert "3 runs: 0 have already ended" in printed.err
+    assert "3 runs: 0 already ended" in printed.err
     assert "starts from iql, after its 4 updates" in printed.out
     found = {(r.entry, r.updates): r.evaluation for r in find_records(Path("runs"))}
     for rung in (2, 4):
         assert found["iql", rung] == found["refiner+step_size=0", rung]
         assert found["iql", rung] != found["refiner+step_size=0.5", rung]
-    assert "3 have already ended" in offbench_cli(*sweep).err
+    assert "3 already ended" in offbench_cli(*sweep).err
     assert [f for f in check(Path("runs"))[1] if f.field != "commit"] == []
     run = next(Path("runs/s/refiner-step_size-0").rglob("result.json"))
     refused = offbench_cli("reproduce", run, "--algorithm", REFINER, status=2).err

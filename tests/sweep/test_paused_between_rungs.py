@@ -54,7 +54,7 @@ def test_it_ends_as_one_that_was_never_paused(spec, at):
 
 def test_its_earlier_rungs_serve_a_table_and_a_refiner_as_they_are(spec, offbench_cli):
     pause(spec, 5)
-    assert "1 have already ended" in offbench_cli(*SWEEP, "--stop-at", 4).err
+    assert "1 already ended" in offbench_cli(*SWEEP, "--stop-at", 4).err
     offbench_cli(
         *SWEEP, "--stop-at", 4, "--algorithms", AGENTS / "refiner.py", "--vary", "step_size=0"
     )

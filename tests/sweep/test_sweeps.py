@@ -51,7 +51,7 @@ def test_a_sweep_survives_a_failure_skips_what_has_ended_and_prints_its_table(of
     assert "| bc_top10 |" in Path("runs/tiny/leaderboard.md").read_text()
 
     Path("mine.py").write_text(source + "\n# edited\n")
-    assert "2 have already ended" in offbench_cli(*command).err  # a comment is no edit
+    assert "2 already ended" in offbench_cli(*command).err  # a comment is no edit
 
 
 def test_a_sweep_from_a_checkout_trains_with_its_code_and_not_the_installed_copy():
@@ -163,7 +163,7 @@ def test_tuning_picks_the_best_and_its_cost_reaches_the_records(offbench_cli):
         assert record.config["learning_rate"] == best.config["learning_rate"]
         assert (record.tuning.runs, record.tuning.seeds) == (3, (101,))
         assert record.tuning.flops == sum(trial.flops for trial in trials) > 0
-    assert "2 have already ended" in offbench_cli(*command[1:]).err
+    assert "2 already ended" in offbench_cli(*command[1:]).err
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_each_value_gets_a_ranked_row(offbench_cli):
     records = find_records(Path("runs/tiny-3-steps"))
     found = [(r.config["width"], r.config["depth"], r.updates, r.seed) for r in records]
     assert found == [(4, 1, 3, 0), (4, 1, 3, 1), (8, 1, 3, 0), (8, 1, 3, 1)]
-    assert "4 have already ended" in offbench_cli(*words).err
+    assert "4 already ended" in offbench_cli(*words).err
 
 
 def test_wandb_groups_an_entrys_seeds(monkeypatch):

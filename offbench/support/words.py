@@ -1,0 +1,5 @@
+"""Numbers of things, as messages say them."""
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
