@@ -25,6 +25,7 @@ from offbench.reporting.statistics import Estimate
 from offbench.reporting.table import one_line
 from offbench.support.errors import OffbenchError
 from offbench.support.files import atomic
+from offbench.support.words import count_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers survive grey print.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
@@ -198,7 +199,7 @@ class Drawing:
     def _seeds(self) -> str:
         counts = [len(cell.runs) for row in self.rows for cell in row.cells if cell.runs]
         least, most = min(counts), max(counts)
-        return f"{f'{least} to ' * (least < most)}{most} seed{'s' * (most > 1)}"
+        return f"{least} to " * (least < most) + count_of(most, "seed")
 
     @property
     def _name_inches(self) -> float:
