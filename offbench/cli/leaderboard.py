@@ -156,7 +156,7 @@ def check(arguments: argparse.Namespace) -> None:
             f"{count_of(len(faults), 'fault')} in {count_of(count, 'record')}. "
             "Never edit one: run it again."
         )
-    print(f"All {count} records in {path} are valid.")
+    print(f"No faults in {count_of(count, 'record')} in {path}.")
 
 
 def build(arguments: argparse.Namespace) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from offbench.data import faults, statistics
 from offbench.data.dataset import Dataset, chunks
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 SAMPLED_ROWS, SAMPLED_VALUES = 200_000, 250_000
 # A column jumps when it surprises this many times more than usual, and by half its spread.
@@ -88,7 +89,7 @@ def unchecked(dataset: Dataset) -> list[str]:
 
 def describe_resets(dataset: Dataset, jumps: np.ndarray) -> str:
     return (
-        f"{len(jumps):,} jumps in the observations look like unmarked resets. The first is "
+        f"Jumps in the observations suggest {count_of(len(jumps), 'unmarked reset')}, starting "
         f"after {dataset.place_of(jumps[0])}."
     )
 

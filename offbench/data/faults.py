@@ -11,6 +11,7 @@ import numpy as np
 
 from offbench.data.dataset import Dataset
 from offbench.data.statistics import has_fractions
+from offbench.support.words import count_of
 
 SHORTEST_FREEZE = 20  # steps, and at least LONGER times as long as the column usually holds still
 LONGER = 10
@@ -130,6 +131,6 @@ def duplicates(dataset: Dataset) -> str | None:
         return None
     copy, source = map(dataset.episode_name, copies[0])
     return (
-        f"{len(copies):,} episodes are duplicates: episode {copy} repeats episode {source}. "
-        "They were kept, and so weigh more in training."
+        f"Found {count_of(len(copies), 'duplicate episode')}: episode {copy} repeats episode "
+        f"{source}. Duplicates are kept, and so weigh more in training."
     )

@@ -18,6 +18,7 @@ from offbench.reporting import published, rungs
 from offbench.reporting.budget import episode_scores
 from offbench.reporting.curves import across_seeds
 from offbench.reporting.rules import method, protocol
+from offbench.support.words import count_of
 
 LEAST_TOLERANCE, FEWEST_RANKED = 5.0, 3
 
@@ -176,7 +177,9 @@ class Report:
             notes.append(f"Runs by precision: {counts}.")
         notes += rank_agreements(self.lines)
         if self.left_out:
-            notes.append(f"{self.left_out} runs are left out: they are not as their cells ask.")
+            notes.append(
+                f"Left out, for not being as the cells ask: {count_of(self.left_out, 'run')}."
+            )
         return notes
 
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import torch
 
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 CPU = torch.device("cpu")
 _NO_MEMORY = re.compile(
@@ -28,8 +29,8 @@ def find_device(name: str) -> torch.device:
     count = torch.cuda.device_count()
     if int(index or 0) >= count:
         raise OffbenchError(
-            f"Cannot use {name}: PyTorch {torch.__version__} finds {count} CUDA devices. "
-            "Use --device cpu."
+            f"Cannot use {name}: PyTorch {torch.__version__} finds "
+            f"{count_of(count, 'CUDA device')}. Use --device cpu."
         )
     device = torch.device("cuda", int(index or 0))
     try:  # an old driver, or a card that this build has no code for, is counted all the same

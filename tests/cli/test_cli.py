@@ -27,7 +27,7 @@ HEAD = "import offbench\nclass Mine(offbench.Agent):\n"
         (f"train iql --datset {PENDULUM}", "Did you mean --dataset"),
         (f"train iql --dataset {PENDULUM} --preset papr", "Did you mean paper"),
         (f"train iql --dataset {PENDULUM} --device gpu", "Unknown device 'gpu'"),
-        (f"train iql --dataset {PENDULUM} --device cuda:99", "CUDA devices"),
+        (f"train iql --dataset {PENDULUM} --device cuda:99", "CUDA device"),
         (f"train iql --dataset {PENDULUM} --out /dev/null/run", "Cannot write to /dev/null/run"),
         (f"train --dataset {PENDULUM}", "Name an algorithm"),
         ("train iql", "Give one --dataset"),

@@ -54,7 +54,12 @@ def test_the_page_warns_and_keeps_a_users_text_as_text(offbench_cli):
     pd.DataFrame(table | {"reward": time % 2}).to_csv("log.csv")
     printed = offbench_cli("data", "report", "log.csv", "--env", "Pendulum-v1").out
     page = Path("log-csv-report.html").read_text()
-    for warning in ("tell an agent nothing: obs_", "out of bounds", "2 jumps", "after step 99 of"):
+    for warning in (
+        "tell an agent nothing: obs_",
+        "out of bounds",
+        "2 unmarked resets",
+        "after step 99 of",
+    ):
         assert warning in printed and warning in page
     assert "obs_&lt;script&gt;" in page and not re.search("<script|src=|href=|url\\(|http", page)
     assert page.count("<svg") == 4 + 2 * 3

@@ -157,7 +157,7 @@ def test_ids_that_recur_for_no_clear_reason_are_refused():
 @either
 def test_the_unfilled_rows_of_an_array_are_left_out(form):
     source = form({key: padded(values, 200) for key, values in only(STEPS, FIELDS).items()})
-    assert "68 rows hold only a filler" in said(require_log(source, LOG, finals=False))
+    assert "68 rows holding only a filler" in said(require_log(source, LOG, finals=False))
     assert offbench.load_dataset(source, valid="none").steps == 200
 
 
@@ -241,9 +241,10 @@ def test_large_values_that_may_be_meant_are_kept():
 
 
 def test_duplicated_episodes_and_a_log_too_small_to_learn_from():
-    assert "2 episodes are duplicates: episode 8 (from 0) repeats episode 2" in said(
+    assert "2 duplicate episodes: episode 8 (from 0) repeats episode 2" in said(
         offbench.load_dataset([*LOG, *LOG[2:4]])
     )
+    assert "1 duplicate episode:" in said(offbench.load_dataset([*LOG, LOG[2]]))
     assert "only 32 steps" in said(offbench.load_dataset(LOG[:2]))
 
 

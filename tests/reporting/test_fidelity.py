@@ -91,7 +91,7 @@ def test_the_table_shows_what_is_missing_and_counts_no_run_of_another_protocol()
     ]
     said = " ".join(table.notes)
     assert "1 of 2 cells match the published score. The misses: 1 below it. 2 more have not" in said
-    assert "data is remade" in said and "of 20 updates" in said and "5 runs are left out" in said
+    assert "data is remade" in said and "of 20 updates" in said and "cells ask: 5 runs" in said
 
 
 def test_a_cells_own_hyperparameters_and_a_lower_precision_are_stated():

@@ -35,7 +35,7 @@ def test_from_a_users_file_to_a_checked_submission_and_back(offbench_cli):
     run()
     offbench_cli("leaderboard", "add")
     added = Path("leaderboard/results/tiny/mine.jsonl")
-    assert "All 2 records" in offbench_cli("leaderboard", "check").out
+    assert "No faults in 2 records" in offbench_cli("leaderboard", "check").out
 
     again = "reproduce", added, "--seed", "1"
     assert "runs no code that a record asks for" in offbench_cli(*again, status=2).err

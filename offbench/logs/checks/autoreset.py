@@ -21,6 +21,7 @@ from offbench.logs.fields import END_FLAGS, fold
 from offbench.logs.log import VECTOR, Log
 from offbench.logs.options import ReadOptions
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 _UNLIKELY = 1e-4
 WIDEST_GRID = 1024  # values in an observation
@@ -181,7 +182,7 @@ def _dummy_rows(log: Log, ends: np.ndarray) -> Finding:
         log.drop_finals(dummy, "of autoreset")
 
     return Finding(
-        f"The row after each of {len(ends):,} ends is a reset, not a step (Gymnasium's next-step "
-        "autoreset), and was left out. --autoreset none keeps them.",
+        "The row after an end is a reset, not a step (Gymnasium's next-step autoreset). "
+        f"Left out: {count_of(len(ends), 'row')}. --autoreset none keeps such rows.",
         drop,
     )

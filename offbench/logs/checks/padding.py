@@ -11,6 +11,7 @@ from offbench.data.statistics import has_fractions
 from offbench.logs.checks import Finding, Findings
 from offbench.logs.log import Log, from_the_start, numbered, to_the_end
 from offbench.logs.options import ReadOptions
+from offbench.support.words import count_of
 
 _FEWEST_REPEATS = 3
 
@@ -41,7 +42,7 @@ def filler_rows(log: Log, options: ReadOptions) -> Findings:
                 f"{doubtful.sum():,} rows at the ends of episodes hold only zeros, and were read "
                 "as steps. If they are padding, add a mask and name it with --valid."
             )
-        yield from _padding(certain, "hold only a filler, such as 0 or NaN")
+        yield from _padding(certain, "holding only a filler, such as 0 or NaN")
 
 
 def _blank_padding(log: Log, blank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,12 +103,13 @@ def repeated_last_rows(log: Log, options: ReadOptions) -> Findings:
             f"{doubtful.sum():,} rows at the ends of episodes repeat the row above, and were read "
             "as steps. If they are padding, add a mask and name it with --valid."
         )
-    yield from _padding(repeats & after_an_end, "repeat an episode's last step")
+    yield from _padding(repeats & after_an_end, "repeating an episode's last step")
 
 
 def _padding(rows: np.ndarray, reason: str) -> Findings:
     if rows.any():
         yield Finding(
-            f"{rows.sum():,} rows {reason}, and were left out as padding. --valid none keeps them.",
+            f"Left out as padding: {count_of(int(rows.sum()), 'row')} {reason}. "
+            "--valid none keeps such rows.",
             partial(Log.drop, rows=rows, kind="of padding"),
         )
