@@ -9,6 +9,7 @@ from typing import Any
 from offbench.catalog.load import load_dataset
 from offbench.catalog.minari.writer import choose_id, destination, write_minari
 from offbench.data.dataset import Dataset
+from offbench.support.words import count_of
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ def import_source(
     account = list(dataset.origin.account or [kept])
     if padded := int((~dataset.has_final).sum()):
         account.append(
-            f"{padded:,} episodes have no final observation. Minari needs one, so their last was "
-            "repeated; offbench knows not to learn from it."
+            f"The final observation is missing in {count_of(padded, 'episode')}. Minari needs one, "
+            "so the last was repeated; offbench knows not to learn from it."
         )
     folder = write_minari(dataset, name, out, f"Imported by offbench from {dataset.origin.id}.")
     return Imported(dataset.with_origin(id=name), folder, account)

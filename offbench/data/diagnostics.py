@@ -52,7 +52,7 @@ def warnings(dataset: Dataset) -> list[str]:
             found.append(f"Actions that were never logged: {', '.join(unused)}.")
     elif outside := statistics.actions_outside(dataset, *space.bounds()):
         found.append(
-            f"{outside:,} actions are out of bounds ({space}); they run from "
+            f"It has {count_of(outside, 'action')} out of bounds ({space}); its actions run from "
             f"{dataset.actions.min():g} to {dataset.actions.max():g}. Training clips them."
         )
     found += filter(None, [*faults.in_columns(dataset), faults.duplicates(dataset)])

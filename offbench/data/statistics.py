@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from offbench.data.dataset import Dataset, chunks
+from offbench.support.words import count_of
 
 _PAYING_ONCE = "offbench/AntMaze-v2", "offbench/Kitchen-v0"
 
@@ -55,7 +56,9 @@ def notes(dataset: Dataset) -> list[str]:
         found.append("It has no rewards." + remedy * (dataset.origin.layout is not None))
     if dataset.without_actions is not None:
         count = int(dataset.without_actions.sum())
-        found.append(f"{count:,} of its {dataset.episodes:,} episodes have no actions.")
+        found.append(
+            f"It has {count_of(count, 'episode')} with no actions, of {dataset.episodes:,}."
+        )
     longest = int(dataset.lengths.max())
     at_longest = int((dataset.terminated & (dataset.lengths == longest)).sum())
     if not (dataset.ambiguous_ends and longest > 1 and at_longest > 1):

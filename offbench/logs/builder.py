@@ -14,6 +14,7 @@ from offbench.logs.frames import read_rows
 from offbench.logs.log import UNUSED, VECTOR, Log, same_rows, to_the_end
 from offbench.logs.options import ReadOptions
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 MOST_NAMED = 100_000  # episodes
 
@@ -170,7 +171,7 @@ def _follow_successors(log: Log, last: np.ndarray) -> np.ndarray:
 
 
 def _account_for_breaks(log: Log, inside: int, broken: int, strayed: int, stuck: int) -> None:
-    said = f"{broken:,} rows are not followed by their next observation"
+    said = f"{count_of(broken, 'row')} had a next observation that did not follow"
     if stuck == broken > max(inside / 2, 8):
         raise OffbenchError(
             f"{log.name}: each next observation is a copy of the row's own observation. Give "
@@ -184,7 +185,7 @@ def _account_for_breaks(log: Log, inside: int, broken: int, strayed: int, stuck:
         )
     if log.explicit:
         log.notes.append(
-            f"{said}. Their episodes go on, so the next row's observation is used; --episode none "
+            f"{said}. No episode ends there, so the next row's observation is used; --episode none "
             "would end an episode at each."
         )
     else:

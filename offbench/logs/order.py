@@ -9,6 +9,7 @@ from offbench.logs.fields import COUNTERS, fold
 from offbench.logs.log import Log, numbered
 from offbench.logs.options import ReadOptions
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 HOUR = 3600 * 10**9  # dates and times are in nanoseconds
 _KEEP = "To keep the file's order, give --time none"
@@ -168,10 +169,11 @@ def _by_time(log: Log, episodes: np.ndarray) -> np.ndarray:
         log.refuse(_marking(_doubtful_returns(log, as_filed, episodes), log), "time", problem)
         log.notes.append(f"{moved:,} rows were moved to sort them by {key}.")
     if tied.any():
-        log.notes.append(f"{tied.sum():,} rows repeat the {key} before; file order was kept.")
+        log.notes.append(f"{key} repeats at {count_of(tied.sum(), 'row')}; file order was kept.")
     gaps = int((same_episode & (steps > 1)).sum())
     if gaps and fold(key) in COUNTERS and np.median(steps[same_episode]) == 1:
-        log.notes.append(f"{key} skips ahead at {gaps:,} rows: steps may be missing there.")
+        where = count_of(gaps, "row")
+        log.notes.append(f"{key} skips ahead at {where}: steps may be missing there.")
     return rows
 
 

@@ -20,6 +20,7 @@ from offbench.run.task import Task, stamp_of
 from offbench.support import devices, randomness
 from offbench.support.errors import OffbenchError
 from offbench.support.files import sha256
+from offbench.support.words import count_of
 from offbench.transforms.demonstrations import with_demonstrations
 from offbench.transforms.episode_labels import label_rewards, labels_of
 from offbench.transforms.inverse import infer_actions
@@ -122,8 +123,8 @@ def _require_parts(dataset: Dataset, options: Options, algorithm: Algorithm) -> 
         and (options.preferences or options.episode_labels or not imitates)
     ):
         raise OffbenchError(
-            f"{int(dataset.without_actions.sum()):,} episodes of {name} have no actions, which "
-            f"{algorithm.name} needs. Fill them in with --infer-actions."
+            f"{name} has {count_of(int(dataset.without_actions.sum()), 'episode')} with no "
+            f"actions, which {algorithm.name} needs. Fill them in with --infer-actions."
         )
 
 
@@ -132,7 +133,7 @@ def _split(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset]
     count = max(1, round(share * dataset.episodes))
     if count >= dataset.episodes:
         raise OffbenchError(
-            f"--holdout {share} leaves none of {dataset.episodes} episodes to train on."
+            f"--holdout {share} leaves none of {count_of(dataset.episodes, 'episode')} to train on."
         )
     held = np.random.default_rng([seed, *b"holdout"]).permutation(dataset.episodes) < count
     return dataset.select(~held), dataset.select(held)

@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from offbench.data.dataset import Dataset, chunks
 from offbench.nn import Adam, cosine_decay, mlp
 from offbench.support.errors import OffbenchError
+from offbench.support.words import count_of
 
 UPDATES, CHECK_PERIOD, BATCH, WIDTH = 3000, 100, 256, 128
 FEWEST_STEPS = 10
@@ -33,7 +34,8 @@ def infer_actions(dataset: Dataset) -> tuple[Dataset, int]:
     lacking, discrete = dataset.rows_of(dataset.without_actions), dataset.action_space.discrete
     known = np.flatnonzero(~lacking & has_outcome)
     if len(known) < FEWEST_STEPS:
-        raise OffbenchError(f"Only {len(known)} steps have both an action and its outcome.")
+        steps = count_of(len(known), "step")
+        raise OffbenchError(f"Both the action and its outcome are known for only {steps}.")
     real = torch.from_numpy(dataset.actions[known])
     centre, spread = (0, 1) if discrete else (real.mean(0), real.std(0).clamp(min=1e-12))
     model = mlp(features.shape[1], dataset.action_space.size, WIDTH, 2)

@@ -101,7 +101,7 @@ def test_a_count_of_the_steps_marks_what_no_flag_does():
 def test_ids_outrank_a_next_observation_that_differs(form):
     steps = only(STEPS, f"{FIELDS} episode") | {"next_obs": STEPS["next_obs"].copy()}
     steps["next_obs"][[3, 50], 0] += 1
-    assert "2 rows are not followed" in said(require_log(form(steps), LOG))
+    assert "2 rows had a next observation that" in said(require_log(form(steps), LOG))
     assert offbench.load_dataset(form(steps), episode="none").episodes == 10
 
 
@@ -231,7 +231,7 @@ def test_large_values_that_may_be_meant_are_kept():
     assert said(offbench.load_dataset(steps | {"reward": 1e7 * (np.arange(COUNT) == 31)})) == ""
     assert said(offbench.load_dataset(steps | {"reward": np.arange(COUNT) + 9900})) == ""
     penalty = np.where(STEPS["terminated"], -9999, STEPS["reward"])
-    assert "4 episodes end on a reward of -9999" in said(
+    assert "A reward of -9999 ends 4 episodes" in said(
         offbench.load_dataset(steps | {"reward": penalty})
     )
     stuck = np.column_stack([STEPS["obs"], np.full(COUNT, -99999)])

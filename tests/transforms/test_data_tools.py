@@ -44,14 +44,14 @@ def as_table(episodes):
 def test_episodes_without_actions_load_alike_from_a_list_a_table_and_an_import(offbench_cli):
     episodes = [without(e, "actions") if i % 2 == 0 else e for i, e in enumerate(drift(4, 3))]
     as_table(episodes).to_csv("log.csv", index=False)
-    assert "2 of its 4 episodes have no actions" in "".join(
+    assert "2 episodes with no actions, of 4" in "".join(
         offbench_cli("data", "import", "log.csv", "--out", "kept")
     )
     loaded = [offbench.load_dataset(source) for source in (episodes, "log.csv", "kept")]
     assert len({dataset.content_hash for dataset in loaded}) == 1
     assert loaded[0].without_actions.tolist() == [True, False, True, False]
     with pytest.raises(
-        OffbenchError, match="2 episodes .* no actions, which iql needs.*--infer-actions"
+        OffbenchError, match="2 episodes with no actions, which iql needs.*--infer-actions"
     ):
         offbench.train("iql", "kept", steps=1)
     real = np.concatenate([episodes[1]["actions"], episodes[3]["actions"]])

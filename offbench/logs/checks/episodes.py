@@ -10,6 +10,7 @@ from offbench.data.faults import duplicates
 from offbench.logs.builder import can_be_cut, is_unmarked, says_what_terminated
 from offbench.logs.log import Log
 from offbench.logs.options import ReadOptions
+from offbench.support.words import count_of
 
 FEWEST_STEPS = 100
 
@@ -17,7 +18,7 @@ FEWEST_STEPS = 100
 def doubts(dataset: Dataset, log: Log, options: ReadOptions) -> list[str]:
     found = [_ends(dataset, log, options), _jumps(dataset, log, options), duplicates(dataset)]
     if options.time_limit and (longer := int((dataset.lengths > options.time_limit).sum())):
-        found.append(f"{longer:,} episodes outlast --time-limit, and were kept as they are marked.")
+        found.append(f"Kept {count_of(longer, 'episode')} longer than --time-limit, as marked.")
     space = dataset.observation_space
     if space.images and space.parts and not (options.observations or options.cameras):
         images = {part.name for part in space.images}

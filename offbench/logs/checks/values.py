@@ -7,6 +7,7 @@ import numpy as np
 from offbench.logs.checks import Finding, Findings
 from offbench.logs.log import Log
 from offbench.logs.options import ReadOptions
+from offbench.support.words import count_of
 
 SENTINELS = (-999, -9999, -99999, -999999, -9999999, 9999, 99999, 999999, -32768, 65535, -(2**31))
 _SMALLEST = 999
@@ -45,7 +46,8 @@ def _sentinels(log: Log, field: str, name: str, column: np.ndarray) -> Findings:
     if np.abs(others - value).min() < max(5 * np.ptp(others), 0.5 * abs(value)):
         return
     if field == "rewards" and log.last()[found].all():
-        yield Finding(f"{found.sum():,} episodes end on a {name} of {value:.0f}. Is it meant?")
+        episodes = count_of(found.sum(), "episode")
+        yield Finding(f"A {name} of {value:.0f} ends {episodes}. Is it meant?")
     else:
         log.refuse(found, name, f"looks like a stand-in ({value:.0f}) for a missing value. {_KEEP}")
 

@@ -21,6 +21,7 @@ from offbench.logs.containers.table import Sheet
 from offbench.logs.containers.text import read_text
 from offbench.logs.fields import fold
 from offbench.support.errors import OffbenchError, reading
+from offbench.support.words import count_of
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _HEADER_WITHIN = 100
@@ -99,7 +100,8 @@ def _lines_inside_quotes(
         if has_numbers and first.count(delimiter) >= width - 1 and not in_a_list:
             raise OffbenchError(
                 f'{name}, line {lines[row] + breaks.sum()} opens a quote (") that it does not '
-                f"close, which would swallow the next {len(rest):,} lines. Remove it, or close it."
+                f"close, which would swallow the next {count_of(len(rest), 'line')}. Remove it, "
+                "or close it."
             )
         breaks[row] = len(rest)
     return np.cumsum(breaks) - breaks
